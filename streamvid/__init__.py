@@ -1,0 +1,48 @@
+"""Stream video datasets from WebDataset shards, and derive motion features batch by batch."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from streamvid.errors import InputError, ShardError, StateError, StreamvidError, VideoError
+
+if TYPE_CHECKING:
+    from streamvid import ops, transforms
+    from streamvid.batch import Batch
+    from streamvid.dataset import Dataset
+    from streamvid.loader import Loader
+    from streamvid.sampling import Bursts, Clip, EveryFrame, Segments
+    from streamvid.writer import ShardWriter
+
+__version__ = "0.1.0"
+__all__ = [
+    "Batch",
+    "Bursts",
+    "Clip",
+    "Dataset",
+    "EveryFrame",
+    "InputError",
+    "Loader",
+    "Segments",
+    "ShardError",
+    "ShardWriter",
+    "StateError",
+    "StreamvidError",
+    "VideoError",
+    "ops",
+    "transforms",
+]
+
+# Names are imported on first use, so that packing never waits for torch.
+_HOMES = {"Batch": "batch", "Dataset": "dataset", "Loader": "loader", "ShardWriter": "writer"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("ops", "transforms"):
+        return importlib.import_module(f"streamvid.{name}")
+    if name in __all__:
+        return getattr(importlib.import_module(f"streamvid.{_HOMES.get(name, 'sampling')}"), name)
+    raise AttributeError(f"module 'streamvid' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

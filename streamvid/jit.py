@@ -1,0 +1,41 @@
+"""How CPU kernels are compiled: cached on disk, free of the GIL, and announced the first time."""
+
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba.core import event
+
+
+@functools.cache
+def _announce() -> None:
+    logging.getLogger("streamvid").warning("streamvid: compiling CPU kernels. They are cached for later runs.")
+
+
+class _Announcer(event.Listener):
+    def on_start(self, _: Any) -> None:
+        _announce()
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that only kernels call. It is inlined into them."""
+    return numba.njit(function, error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that Python calls."""
+    compiled = numba.njit(function, nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        if compiled.overloads:
+            return compiled(*args)
+        with event.install_listener("numba:compile", _Announcer()):
+            return compiled(*args)
+
+    return call

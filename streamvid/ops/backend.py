@@ -1,0 +1,79 @@
+"""Choosing the kernels for a tensor's device, and spreading CPU work over threads."""
+
+import functools
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+Op = TypeVar("Op", bound=Callable[..., Any])
+
+
+def uses_cuda(tensor: Tensor) -> bool:
+    """Whether the CUDA kernels serve this tensor. On `meta`, their drivers run and launch nothing."""
+    return tensor.device.type in ("cuda", "meta")
+
+
+@functools.cache
+def _announce_cpu(device_type: str) -> None:
+    logging.getLogger("streamvid").warning("streamvid has no %s kernels, so it uses its CPU ones.", device_type)
+
+
+def _moved(value: Any, device: torch.device | str) -> Any:
+    if isinstance(value, tuple):
+        parts = [_moved(part, device) for part in value]
+        return value._make(parts) if hasattr(value, "_make") else tuple(parts)
+    return value.to(device) if isinstance(value, Tensor) else value
+
+
+def op(function: Op) -> Op:
+    """Make a driver public: no gradients, no autocast, and CPU kernels for other accelerators."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        device = next((arg.device for arg in (*args, *options.values()) if isinstance(arg, Tensor)), None)
+        if device is None:
+            raise TypeError(f"{function.__name__} takes torch tensors. Convert arrays with torch.from_numpy.")
+        if device.type not in ("cpu", "cuda", "meta"):
+            _announce_cpu(device.type)
+            on_cpu = {name: _moved(value, "cpu") for name, value in options.items()}
+            return _moved(call(*_moved(args, "cpu"), **on_cpu), device)
+        with torch.no_grad(), torch.autocast("cuda" if device.type == "cuda" else "cpu", enabled=False):
+            return function(*args, **options)
+
+    return cast(Op, call)
+
+
+def in_threads(work: Callable[[slice], object], count: int, *, most: int | None = None) -> None:
+    """Call `work` on slices of range(count), each at most `most` long, on torch's number of threads.
+
+    The threads end with the call, so a later fork is safe.
+    """
+    threads = torch.get_num_threads()
+    step = max(1, min(most or count, -(-count // threads)))
+    parts = [slice(start, min(start + step, count)) for start in range(0, count, step)]
+    if threads == 1 or len(parts) <= 1:
+        for part in parts:
+            work(part)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, parts))
+
+
+def check_frames(name: str, frames: Tensor) -> None:
+    """Raise ValueError unless `frames` is uint8 (N, 1 or 3, H, W)."""
+    if frames.dtype != torch.uint8 or frames.ndim != 4 or frames.shape[1] not in (1, 3) or 0 in frames.shape[2:]:
+        raise ValueError(f"{name} must be uint8 (N, 1 or 3, H, W), not {frames.dtype} {tuple(frames.shape)}.")
+
+
+def check_frame_pairs(first: Tensor, second: Tensor) -> None:
+    check_frames("Frames", first)
+    check_frames("Frames", second)
+    if first.shape != second.shape or first.device != second.device:
+        raise ValueError(
+            f"Both sets of frames need one shape and device, not {tuple(first.shape)} on {first.device} "
+            f"and {tuple(second.shape)} on {second.device}."
+        )

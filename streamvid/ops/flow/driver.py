@@ -1,0 +1,76 @@
+"""The parameters and the coarse-to-fine schedule of TV-L1, for both devices."""
+
+from dataclasses import dataclass
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from streamvid.errors import require_positive
+from streamvid.ops import backend
+from streamvid.ops.flow import cpu, cuda
+
+_COARSEST_SIDE = 8
+# Pixels in flight. On the CPU a chunk's pyramids stay in cache; on CUDA the working memory stays under 1 GB.
+_CPU_CHUNK = 1 << 17
+_CUDA_CHUNK = 1 << 23
+
+
+@dataclass(frozen=True)
+class TVL1:
+    """Settings of TV-L1, for intensities of 0..255. `tau`, `lambda_` and `theta` default to OpenCV's values."""
+
+    warps: int = 3
+    iterations: int = 20
+    tau: float = 0.25
+    lambda_: float = 0.15
+    theta: float = 0.3
+
+    def __post_init__(self) -> None:
+        require_positive(warps=self.warps, iterations=self.iterations)
+        if not (0 < self.tau <= 0.25 and self.lambda_ > 0 and self.theta > 0):
+            raise ValueError(f"TV-L1 needs 0 < tau <= 0.25 and a positive lambda_ and theta, not {self}.")
+
+
+def _solve(kernels: ModuleType, first: Tensor, second: Tensor, settings: TVL1) -> Tensor:
+    pyramid = [kernels.grey_pairs(first, second)]
+    while min(size := [(side + 1) // 2 for side in pyramid[-1].shape[2:]]) >= _COARSEST_SIDE:
+        pyramid.append(kernels.resize(pyramid[-1], *size, 1.0, 1.0))
+    steps = (settings.lambda_ * settings.theta, settings.theta, settings.tau / settings.theta)
+    flow = torch.zeros_like(pyramid[-1])
+    for pairs in reversed(pyramid):
+        height, width = pairs.shape[2:]
+        if flow.shape != pairs.shape:
+            flow = kernels.resize(flow, height, width, width / flow.shape[3], height / flow.shape[2])
+        flow = kernels.refine(pairs, flow, settings.warps, settings.iterations, *steps)
+    return flow
+
+
+@backend.op
+def tvl1(first: Tensor, second: Tensor, *, settings: TVL1 = TVL1()) -> Tensor:
+    """Optical flow between uint8 frames (N, 1 or 3, H, W), as float32 (N, 2, H, W).
+
+    The channels are x then y, in pixels: what is at p in `first` is at p + flow(p) in `second`.
+    """
+    backend.check_frame_pairs(first, second)
+    count, _, height, width = first.shape
+    if width == 1:  # The kernels read pairs of columns.
+        wide = [frames.expand(-1, -1, -1, 2) for frames in (first, second)]
+        return tvl1(*wide, settings=settings)[..., :1].contiguous()
+    flow = first.new_empty((count, 2, height, width), dtype=torch.float32)
+    on_cuda = backend.uses_cuda(first)
+
+    def solve(part: slice) -> None:
+        result = _solve(cuda if on_cuda else cpu, first[part].contiguous(), second[part].contiguous(), settings)
+        if on_cuda:
+            flow[part] = result
+        else:  # A torch copy would start its own threads inside ours.
+            flow.numpy()[part] = result.numpy()
+
+    if on_cuda:
+        step = max(1, _CUDA_CHUNK // (height * width))
+        for start in range(0, count, step):
+            solve(slice(start, start + step))
+    else:
+        backend.in_threads(solve, count, most=max(1, _CPU_CHUNK // (height * width)))
+    return flow

@@ -1,0 +1,315 @@
+"""A vector of 16 float32 lanes for Numba kernels.
+
+Numba's auto-vectoriser gives up on stencils that update in place, on gathers and on transposes. With this
+type a kernel states its vectors itself, and LLVM maps them to AVX-512, AVX2 or NEON. The operators
+`+ - * /` work on vectors and numbers alike.
+
+Memory is addressed by the flat element index of a C-contiguous array, and is not bounds-checked.
+Numba's disk cache does not notice edits to this file: delete `*.nbi` after changing it.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from streamvid.jit import helper
+
+LANES = 16
+
+_I32 = ir.IntType(32)
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTS = ir.VectorType(_I32, LANES)
+
+
+class _VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("float32x16")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector_type: Any) -> None:
+        super().__init__(manager, vector_type, _FLOATS)
+
+
+_VECTOR = _VectorType()
+
+
+def _shuffle(builder: Any, a: Any, b: Any, order: Any) -> Any:
+    order = list(order)
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(order)), order))
+
+
+def _repeat(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, LANES), None), scalar, _I32(0))
+    return _shuffle(builder, first, first, [0] * LANES)
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    return value if kind == _VECTOR else _repeat(builder, context.cast(builder, value, kind, types.float32))
+
+
+def _llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), args)
+
+
+def _pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+
+
+def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Code generator for `emit(builder, *vectors)`, whose arguments may be numbers."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        return emit(builder, *(_as_vector(context, builder, *pair) for pair in pairs))
+
+    return generate
+
+
+def _define_operator(function: Any, instruction: str) -> None:
+    type_callable(function)(lambda _: lambda a, b: _VECTOR if _VECTOR in (a, b) else None)
+    generate = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
+    for operands in [(_VECTOR, _VECTOR), (_VECTOR, types.Number), (types.Number, _VECTOR)]:
+        lower_builtin(function, *operands)(generate)
+
+
+for _name, _instruction in [("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")]:
+    _define_operator(getattr(operator, _name), _instruction)
+    _define_operator(getattr(operator, "i" + _name), _instruction)
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """`value` in every lane."""
+    return _VECTOR(value), _lanewise(lambda _, vector: vector)
+
+
+@intrinsic
+def ramp(_: Any) -> Any:
+    """0, 1, ... 15."""
+    return _VECTOR(), lambda *_: ir.Constant(_FLOATS, [float(lane) for lane in range(LANES)])
+
+
+@intrinsic
+def sqrt(_: Any, a: Any) -> Any:
+    return _VECTOR(a), _lanewise(lambda builder, a: _llvm(builder, "sqrt.v16f32", _FLOATS, a))
+
+
+@intrinsic
+def floor(_: Any, a: Any) -> Any:
+    return _VECTOR(a), _lanewise(lambda builder, a: _llvm(builder, "floor.v16f32", _FLOATS, a))
+
+
+@intrinsic
+def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where a < b, and `otherwise` in the rest, those with NaN included."""
+
+    def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
+
+    return _VECTOR(a, b, then, otherwise), _lanewise(emit)
+
+
+@helper
+def minimum(a: Any, b: Any) -> Any:
+    return if_less(a, b, a, b)
+
+
+@helper
+def maximum(a: Any, b: Any) -> Any:
+    return if_less(b, a, a, b)
+
+
+@helper
+def clamp(a: Any, low: Any, high: Any) -> Any:
+    """NaN becomes `low`, so a clamped coordinate is always safe to gather from."""
+    return minimum(maximum(a, low), high)
+
+
+@intrinsic
+def total(_: Any, a: Any) -> Any:
+    """The sum of the lanes, added in the same order on every machine."""
+
+    def emit(builder: Any, a: Any) -> Any:
+        for half in (8, 4, 2, 1):
+            a = builder.fadd(*(_shuffle(builder, a, a, range(start, start + half)) for start in (0, half)))
+        return builder.extract_element(a, _I32(0))
+
+    return types.float32(a), _lanewise(emit)
+
+
+@intrinsic
+def lane(_: Any, a: Any, index: Any) -> Any:
+    return types.float32(a, types.intp), lambda _, builder, __, args: builder.extract_element(*args)
+
+
+@intrinsic
+def left_neighbours(_: Any, previous: Any, a: Any) -> Any:
+    """The lanes one place before those of `a`, in a row where `previous` precedes it."""
+    return _VECTOR(previous, a), _lanewise(lambda builder, p, a: _shuffle(builder, p, a, range(15, 31)))
+
+
+@intrinsic
+def right_neighbours(_: Any, a: Any, following: Any) -> Any:
+    """The lanes one place after those of `a`, in a row where `following` comes next."""
+    return _VECTOR(a, following), _lanewise(lambda builder, a, f: _shuffle(builder, a, f, range(1, 17)))
+
+
+def _stored_type(array: Any) -> Any:
+    return {types.float32: _FLOATS, types.uint8: ir.VectorType(ir.IntType(8), LANES)}[array.dtype]
+
+
+def _widen(builder: Any, vector: Any) -> Any:
+    return vector if vector.type == _FLOATS else builder.uitofp(vector, _FLOATS)
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """16 elements of a float32 or uint8 array."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return _widen(
+            builder, builder.load(_pointer(context, builder, array, args[0], args[1], _stored_type(array)), align=1)
+        )
+
+    return _VECTOR(array, types.intp), generate
+
+
+@intrinsic
+def _store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind, value = _stored_type(array), args[2]
+        if kind != _FLOATS:
+            value = builder.trunc(builder.fptosi(value, _INTS), kind)
+        builder.store(value, _pointer(context, builder, array, args[0], args[1], kind), align=1)
+
+    return types.void(array, types.intp, vector), generate
+
+
+@helper
+def store(array: Any, index: int, vector: Any) -> None:
+    """Write 16 elements. Into a uint8 array they are rounded and saturated."""
+    _store(array, index, clamp(vector + 0.5, 0, 255) if array.itemsize == 1 else vector)
+
+
+@intrinsic
+def _element(_: Any, array: Any, index: Any) -> Any:
+    """A pointer to one element."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return _pointer(context, builder, array, args[0], args[1], context.get_data_type(array.dtype))
+
+    return types.CPointer(array.dtype)(array, types.intp), generate
+
+
+@intrinsic
+def _with_lane(_: Any, a: Any, index: Any, value: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.insert_element(args[0], args[2], args[1])
+
+    return _VECTOR(a, types.intp, types.float32), generate
+
+
+@helper
+def load_some(array: Any, index: int, count: int) -> Any:
+    """Like `load`, but reads at most `count` elements. The other lanes are 0."""
+    if count >= LANES:
+        return load(array, index)
+    vector = splat(0)
+    for i in range(count):
+        vector = _with_lane(vector, i, _element(array, index)[i])
+    return vector
+
+
+@helper
+def store_some(array: Any, index: int, vector: Any, count: int) -> None:
+    """Like `store`, but writes at most `count` elements."""
+    if count >= LANES:
+        store(array, index, vector)
+        return
+    if array.itemsize == 1:
+        vector = floor(clamp(vector + 0.5, 0, 255))
+    for i in range(count):
+        _element(array, index)[i] = lane(vector, i)
+
+
+@intrinsic
+def gather_pairs(_: Any, array: Any, start: Any, stride: Any, rows: Any, columns: Any) -> Any:
+    """The elements at `start + rows * stride + columns`, and the elements after them, as two vectors."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        row_starts = builder.mul(builder.fptosi(args[3], _INTS), _repeat(builder, builder.trunc(args[2], _I32)))
+        offsets = builder.add(row_starts, builder.fptosi(args[4], _INTS))
+        spilled = cgutils.alloca_once(builder, _INTS)
+        # Scalar loads through memory beat both the gather instruction and extracting lanes from a register.
+        builder.store(offsets, spilled).volatile = True
+        element = _stored_type(array).element
+        pair = ir.IntType(2 * array.dtype.bitwidth)
+        base = _pointer(context, builder, array, args[0], args[1], element)
+        pairs = ir.Constant(ir.VectorType(pair, LANES), None)
+        for i in range(LANES):
+            slot = builder.gep(builder.bitcast(spilled, _I32.as_pointer()), [_I32(i)])
+            address = builder.gep(base, [builder.load_atomic(slot, "monotonic", 4)])
+            value = builder.load(builder.bitcast(address, pair.as_pointer()), align=1)
+            pairs = builder.insert_element(pairs, value, _I32(i))
+        both = builder.bitcast(pairs, ir.VectorType(element, 2 * LANES))
+        halves = [_widen(builder, _shuffle(builder, both, both, range(k, 2 * LANES, 2))) for k in (0, 1)]
+        return context.make_tuple(builder, types.UniTuple(_VECTOR, 2), halves)
+
+    return types.UniTuple(_VECTOR, 2)(array, types.intp, types.intp, rows, columns), generate
+
+
+@helper
+def bilinear(array: Any, start: int, height: int, width: int, x: Any, y: Any) -> Any:
+    """Sample the image that begins at `start`, repeating its border. It must be at least 2 pixels wide."""
+    x, y = clamp(x, 0, width - 1), clamp(y, 0, height - 1)
+    column, row = minimum(floor(x), width - 2), minimum(floor(y), max(height - 2, 0))
+    a, b = gather_pairs(array, start, width, row, column)
+    c, d = gather_pairs(array, start + (width if height > 1 else 0), width, row, column)
+    top, bottom = a + (b - a) * (x - column), c + (d - c) * (x - column)
+    return top + (bottom - top) * (y - row)
+
+
+@intrinsic
+def transpose(_: Any, source: Any, start: Any, stride: Any, target: Any, to: Any, to_stride: Any) -> Any:
+    """Transpose a 16x16 block of float32, whose rows lie `stride` apart, into rows `to_stride` apart."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        def row(kind: Any, block: Any, i: int) -> Any:
+            array, first, step = block
+            index = builder.add(first, builder.mul(step, step.type(i)))
+            return _pointer(context, builder, kind, array, index, _FLOATS)
+
+        rows = [builder.load(row(source, args[:3], i), align=1) for i in range(LANES)]
+        for bit in (1, 2, 4, 8):
+            low = [i - bit + LANES if i & bit else i for i in range(LANES)]
+            for r in (r for r in range(LANES) if not r & bit):
+                a, b = rows[r], rows[r + bit]
+                rows[r] = _shuffle(builder, a, b, low)
+                rows[r + bit] = _shuffle(builder, a, b, [i + bit for i in low])
+        for i, value in enumerate(rows):
+            builder.store(value, row(target, args[3:], i), align=1)
+
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
+
+
+@helper
+def padded(count: int) -> int:
+    """`count`, rounded up to whole vectors."""
+    return (count + LANES - 1) // LANES * LANES
+
+
+@helper
+def scratch(count: int) -> Any:
+    """Zeroed float32 memory that starts on a cache line, so that no vector straddles two."""
+    memory = np.zeros(count + LANES, np.float32)
+    return memory[(LANES - np.intp(memory.ctypes.data) // 4) % LANES :]
