@@ -1,0 +1,116 @@
+"""A set of packed videos and their labels."""
+
+import functools
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamvid import shards as shard_format
+from streamvid.errors import ShardError
+from streamvid.shards import Index, Location, Patterns, SampleReader
+
+
+class Dataset:
+    """The videos of some shards. Opening it reads their indexes and decodes nothing.
+
+    `shards` is a pattern (`<000..099>`, `{000..099}` or a glob), a folder, or a list of these. `split` is a
+    name such as "train", "val" or "test", several names, or None for everything. `fold` chooses among the
+    official splits of a dataset that has several, counting from 1.
+    """
+
+    def __init__(self, shards: Patterns, split: str | Sequence[str] | None = None, *, fold: int = 1) -> None:
+        self._indexes = shard_format.read_indexes(shards)
+        self._fold = fold
+        folds = max(1, *(len(index.splits) for index in self._indexes))
+        if not 1 <= fold <= folds:
+            raise ShardError(f"{self._where()} have {folds} fold(s) of splits, so fold {fold} does not exist.")
+        self._select(split)
+
+    def _where(self) -> str:
+        return f"The shards at {self._indexes[0].url}"
+
+    def _splits_of(self, index: Index) -> NDArray[np.bytes_]:
+        return index.splits[self._fold - 1] if self._fold <= len(index.splits) else np.zeros(len(index), "S1")
+
+    def _select(self, split: str | Sequence[str] | None) -> None:
+        names = None if split is None else [split] if isinstance(split, str) else list(split)
+        for name in names or []:
+            if name not in self.splits:
+                known = ", ".join(f"{other} ({count})" for other, count in self.splits.items()) or "none"
+                raise ShardError(f"{self._where()} have no videos in the split {name!r}. Their splits: {known}.")
+        wanted = [name.encode() for name in names or []]
+        self._rows = [
+            np.arange(len(index)) if names is None else np.flatnonzero(np.isin(self._splits_of(index), wanted))
+            for index in self._indexes
+        ]
+        self._ends = np.cumsum([len(rows) for rows in self._rows])
+        self.split = None if names is None else "+".join(names)
+        if not len(self):
+            raise ShardError(f"{self._where()} hold no videos.")
+
+    def subset(self, split: str | Sequence[str] | None) -> "Dataset":
+        """Another split of the same shards, without reading them again."""
+        other = Dataset.__new__(Dataset)
+        other._indexes, other._fold = self._indexes, self._fold
+        other._select(split)
+        return other
+
+    def __len__(self) -> int:
+        return int(self._ends[-1])
+
+    def __repr__(self) -> str:
+        return f"Dataset({len(self)} videos in {len(self._indexes)} shards, split={self.split!r})"
+
+    @property
+    def name(self) -> str:
+        """The kind of dataset that was packed, such as "ucf101"."""
+        return self._indexes[0].dataset
+
+    @property
+    def label_classes(self) -> dict[str, list[str]]:
+        """The class names of each label, such as "class", or "verb" and "noun"."""
+        return self._indexes[0].classes
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names of the label "class", in the order of their numbers. Empty without that label."""
+        return self.label_classes.get("class", [])
+
+    @functools.cached_property
+    def splits(self) -> dict[str, int]:
+        """How many videos the shards hold in each split of this fold."""
+        names, counts = np.unique(np.concatenate([self._splits_of(i) for i in self._indexes]), return_counts=True)
+        return {name.decode(): int(count) for name, count in zip(names, counts, strict=True) if name}
+
+    def _gather(self, columns: list[NDArray[Any]]) -> NDArray[Any]:
+        return np.concatenate([column[rows] for column, rows in zip(columns, self._rows, strict=True)])
+
+    @functools.cached_property
+    def labels(self) -> dict[str, NDArray[np.int32]]:
+        """Every video's class number under each label; -1 where it has none."""
+        return {name: self._gather([index.labels[name] for index in self._indexes]) for name in self.label_classes}
+
+    def column(self, name: str) -> NDArray[np.int64]:
+        """Every video's "frames", "milliseconds", "height", "width" or "video_size" in bytes."""
+        return self._gather([index.column(name) for index in self._indexes])
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of the videos and their order. It stays the same when the shards move."""
+        content = hashlib.sha256()
+        for name in ("video_size", "json_crc", "table_crc"):
+            content.update(self.column(name).astype("<i8").tobytes())
+        return content.hexdigest()[:32]
+
+    def location(self, number: int) -> Location:
+        if not 0 <= number < len(self):
+            raise IndexError(f"There is no video {number} among {len(self)}.")
+        shard = int(self._ends.searchsorted(number, "right"))
+        return self._indexes[shard].location(self._rows[shard][number - self._ends[shard]])
+
+    def describe(self, number: int) -> dict[str, Any]:
+        """One video's JSON: its source, labels, class names, splits, frame count and metadata."""
+        return SampleReader(self.location(number)).description()

@@ -1,0 +1,68 @@
+"""Opening a video file, and what its container says about how to show it."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+import av
+import numpy as np
+
+from streamvid.errors import VideoError
+
+MAX_PIXELS = 8192 * 8192
+# Playlist formats are left out: they would make FFmpeg open other files and URLs.
+_FORMATS = "mov,avi,matroska,mpegts,mpeg,flv,ogg,asf,mxf,nut,dv,ivf,h264,hevc,m4v,mpegvideo,yuv4mpegpipe,gif"
+_STILLS = "jpeg_pipe,png_pipe,mjpeg"
+
+
+def configure(decoder: av.VideoCodecContext) -> None:
+    """Give a decoder one thread, since parallelism comes from workers, and a limit on frame size."""
+    decoder.thread_count = 1
+    decoder.options = {"max_pixels": str(MAX_PIXELS)}
+
+
+class _Nameless:
+    """Hides a file's name, so that FFmpeg judges it by its content."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.read, self.seek, self.tell = file.read, file.seek, file.tell
+
+
+@contextlib.contextmanager
+def open_video(file: BinaryIO) -> Iterator[av.VideoStream]:
+    """The main video stream of a seekable file. FFmpeg's errors inside the block become VideoError."""
+    if not file.seek(0, 2):
+        raise VideoError("the file is empty")
+    file.seek(0)
+    options = {"format_whitelist": f"{_FORMATS},{_STILLS}", "max_pixels": str(MAX_PIXELS)}
+    try:
+        with av.open(_Nameless(file), "r", metadata_errors="ignore", options=options) as container:
+            stream = container.streams.best("video")
+            if not isinstance(stream, av.VideoStream) or stream.disposition & av.stream.Disposition.attached_pic:
+                raise VideoError("the file has no video stream")
+            decoder = stream.codec_context
+            if decoder is None:
+                raise VideoError("FFmpeg has no decoder for its codec")
+            if decoder.width * decoder.height > MAX_PIXELS:
+                raise VideoError(f"its {decoder.width}x{decoder.height} frames are over the limit of 8192x8192 pixels")
+            configure(decoder)
+            yield stream
+    except av.FFmpegError as error:
+        raise VideoError(f"it is damaged or not a video (FFmpeg: {error.strerror})") from None
+
+
+class Orientation(NamedTuple):
+    """How to turn a stored frame upright: swap its axes, and then reverse them."""
+
+    transpose: bool = False
+    flip_x: bool = False
+    flip_y: bool = False
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame) -> "Orientation":
+        """From the frame's display matrix, to the nearest quarter turn."""
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+        if matrix is None:
+            return cls()
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        return cls(True, c < 0, b < 0) if abs(b) > abs(a) else cls(False, a < 0, d < 0)

@@ -1,0 +1,107 @@
+"""Decoding chosen frames, from no more packets than they need."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO, cast
+
+import av
+
+from streamvid.errors import VideoError
+from streamvid.video.container import configure, open_video
+from streamvid.video.table import FrameTable
+
+# A run is read in pieces of about this many bytes, so that memory does not grow with the keyframe interval.
+_READ_BYTES = 1 << 23
+
+
+@dataclass
+class _Run:
+    """Packets `first` to `last`, decoded in one go. `frames` maps each wanted packet to its frame number."""
+
+    first: int
+    last: int
+    frames: dict[int, int]
+
+
+def _runs(table: FrameTable, numbers: list[int]) -> list[_Run]:
+    runs: list[_Run] = []
+    if len(table.entry_packets):
+        starts = table.entry_packets[table.entry_frames.searchsorted(numbers, "right") - 1].tolist()
+        for number, start, packet in zip(numbers, starts, table.frame_packets[numbers].tolist(), strict=True):
+            if not runs or start > runs[-1].last + 1:
+                runs.append(_Run(start, packet, {}))
+            runs[-1].last = max(runs[-1].last, packet)
+            runs[-1].frames[packet] = number
+    return runs
+
+
+def byte_ranges(table: FrameTable, numbers: Iterable[int]) -> list[tuple[int, int]]:
+    """The (start, stop) ranges of the file that `decode_frames` will read; none if it has no entry points."""
+    runs = _runs(table, sorted(set(numbers)))
+    return [(int(table.offsets[run.first]), int(table.offsets[run.last] + table.sizes[run.last])) for run in runs]
+
+
+def _packets(file: BinaryIO, table: FrameTable, run: _Run) -> Iterator[av.Packet | None]:
+    """The packets that a run needs, each with its number as its timestamp, and then None to drain."""
+    span = slice(run.first, run.last + 1)
+    offsets, sizes, droppable = (array[span].tolist() for array in (table.offsets, table.sizes, table.droppable))
+    start, data = 0, memoryview(b"")
+    for number, (offset, size, spare) in enumerate(zip(offsets, sizes, droppable, strict=True), run.first):
+        if spare and number not in run.frames:
+            continue
+        if not start <= offset <= start + len(data) - size:
+            start = file.seek(offset)
+            data = memoryview(file.read(max(size, min(offsets[-1] + sizes[-1] - offset, _READ_BYTES))))
+            if len(data) < size:
+                raise VideoError("it is shorter than its frame table says")
+        packet: av.Packet = av.Packet(size)  # A packet of FFmpeg's own has the zero padding that decoders rely on.
+        packet.update(data[offset - start : offset - start + size])  # type: ignore[arg-type]
+        packet.pts = number
+        yield packet
+    yield None
+
+
+def _new_decoder(table: FrameTable) -> av.VideoCodecContext:
+    decoder = cast(av.VideoCodecContext, av.CodecContext.create(table.codec, "r"))
+    configure(decoder)
+    decoder.width, decoder.height = table.width, table.height
+    decoder.colorspace, decoder.color_range = table.colorspace, table.color_range
+    decoder.reorder_depth = table.reorder_depth
+    decoder.extradata = bytes.fromhex(table.extradata) or None
+    if table.codec_tag:
+        decoder.codec_tag = table.codec_tag
+    return decoder
+
+
+def decode_from_entries(file: BinaryIO, table: FrameTable, numbers: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Those of the sorted `numbers` that a bare decoder gives when fed from the table's entry points."""
+    runs = _runs(table, numbers)
+    if not runs:
+        return
+    with contextlib.suppress(av.FFmpegError, av.codec.codec.UnknownCodecError):
+        decoder = _new_decoder(table)
+        for run in runs:
+            decoder.flush_buffers()
+            for packet in _packets(file, table, run):
+                for frame in decoder.decode(packet):
+                    if frame.pts in run.frames:
+                        yield run.frames.pop(frame.pts), frame
+
+
+def decode_frames(file: BinaryIO, table: FrameTable, numbers: Iterable[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Yield (number, frame) once for each distinct number: the frame that a sequential decode gives there."""
+    missing = set(numbers)
+    for number, frame in decode_from_entries(file, table, sorted(missing)):
+        missing.remove(number)
+        yield number, frame
+    if not missing:
+        return
+    with open_video(file) as stream:
+        for number, frame in enumerate(stream.container.decode(stream)):  # type: ignore[attr-defined]
+            if number in missing:
+                missing.remove(number)
+                yield number, frame
+                if not missing:
+                    return
+    raise VideoError(f"it ends before frame {min(missing)}, but its frame table lists {len(table)}")

@@ -1,0 +1,165 @@
+"""Building a frame table: one full decode, then a trial of every place where the loader may enter."""
+
+import dataclasses
+import zlib
+from array import array
+from collections.abc import Iterator
+from typing import BinaryIO, cast
+
+import av
+import numpy as np
+from av.video.frame import PictureType
+
+from streamvid.errors import VideoError
+from streamvid.video.bitstream import Splitter
+from streamvid.video.container import Orientation, open_video
+from streamvid.video.decode import decode_from_entries
+from streamvid.video.table import MAX_PACKETS, FrameTable, Ints
+
+_TRIAL_FRAMES = 3  # Frames after each keyframe that must come out right when decoding starts there.
+_MAX_HEADER_BYTES = 16  # Containers put a packet's position up to this far before its data.
+_NONE: Ints = np.zeros(0, np.int64)
+
+
+def _fingerprint(frame: av.VideoFrame) -> int:
+    """A checksum of the first plane, without the padding of its rows."""
+    plane = frame.planes[0]
+    rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)  # type: ignore[call-overload]
+    return zlib.crc32(np.ascontiguousarray(rows[:, : plane.width]))  # type: ignore[arg-type]
+
+
+def _whole_packets(stream: av.VideoStream, file_size: int) -> Iterator[av.Packet]:
+    """The stream's packets, or VideoError if the file was cut short."""
+    container = cast(av.container.InputContainer, stream.container)
+    cut = len(stream.index_entries) > 0 and stream.index_entries[-1].pos >= file_size
+    # Matroska's demuxer ends quietly at a cut. Its header's duration covers all streams.
+    timed, end_seconds = "matroska" in container.format.name, 0.0
+    for packet in container.demux() if timed else container.demux(stream):
+        if timed and packet.pts is not None:
+            end_seconds = max(end_seconds, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        if packet.size and packet.stream_index == stream.index:
+            cut = cut or (packet.is_corrupt and (packet.pos or 0) + packet.size >= file_size)
+            yield packet
+    if cut or (timed and end_seconds < (container.duration or 0) / av.time_base - 0.5):
+        raise VideoError("the file is cut short")
+
+
+class _Pass:
+    """One sequential decode. Packets carry their numbers as timestamps, so each frame names its packet."""
+
+    def __init__(self, file: BinaryIO, stream: av.VideoStream, file_size: int) -> None:
+        self.file, self.stream, self.decoder = file, stream, stream.codec_context
+        self.splitter = Splitter(self.decoder.name, self.decoder.extradata or b"")
+        self.units, self.packet_times, self.frame_packets = array("q"), array("q"), array("q")
+        self.keyframes: set[int] = set()
+        self.fingerprints: dict[int, int] = {}
+        self.addressable = True  # Whether packets can be read as plain byte ranges, without the demuxer.
+        self.first_frame: av.VideoFrame | None = None
+        self._trial_until = _TRIAL_FRAMES
+        for packet in _whole_packets(stream, file_size):
+            self._add_packet(packet)
+            self._add_frames(packet)
+        self._add_frames(None)
+
+    def _add_packet(self, packet: av.Packet) -> None:
+        number = len(self.packet_times)
+        if number == MAX_PACKETS:
+            raise VideoError(f"it has more than {MAX_PACKETS:,} frames. Cut it into parts")
+        time = packet.dts if packet.pts is None else packet.pts
+        if time is None:
+            step = round(1 / ((self.stream.guessed_rate or 25) * (self.stream.time_base or 1)))
+            time = self.packet_times[-1] + step if number else 0
+        self.packet_times.append(time)
+        if packet.is_keyframe:
+            self.keyframes.add(number)
+        if self.addressable:
+            data, position, resume = bytes(packet), packet.pos or 0, self.file.tell()
+            self.file.seek(position)
+            skip = self.file.read(len(data) + _MAX_HEADER_BYTES).find(data)
+            self.file.seek(resume)
+            self.addressable = skip >= 0 and not packet.has_sidedata("new_extradata")
+            self.units.extend(self.splitter.unit(position + skip, data))
+        packet.pts, packet.dts = number, None
+
+    def _add_frames(self, packet: av.Packet | None) -> None:
+        for frame in self.decoder.decode(packet):
+            number, source = len(self.frame_packets), -1 if frame.pts is None else frame.pts
+            self.first_frame = self.first_frame or frame
+            self.frame_packets.append(source)
+            if self.addressable and self.decoder.name == "mpeg4":  # Checks the unpacking against FFmpeg's.
+                self.addressable = self.units[3 * source + 2] == (frame.pict_type == PictureType.B)
+            if source in self.keyframes:
+                self._trial_until = number + _TRIAL_FRAMES
+            if number < self._trial_until and self.addressable:
+                self.fingerprints[number] = _fingerprint(frame)
+
+    def table(self) -> FrameTable:
+        """The table, with no entry points yet."""
+        frame, decoder = self.first_frame, self.decoder
+        if frame is None:
+            raise VideoError("it has no frame that decodes")
+        frame_packets = np.array(self.frame_packets)
+        self.addressable &= frame_packets.min() >= 0 and len(np.unique(frame_packets)) == len(frame_packets)
+        offsets, sizes, droppable = np.array(self.units).reshape(-1, 3).T
+        try:
+            tag = decoder.codec_tag
+        except UnicodeDecodeError:
+            tag = ""
+        return FrameTable(
+            codec=decoder.name,
+            codec_tag=tag if len(tag) == 4 and tag.isprintable() else "",
+            extradata=(decoder.extradata or b"").hex(),
+            reorder_depth=decoder.reorder_depth,
+            width=frame.width,
+            height=frame.height,
+            colorspace=int(frame.colorspace),
+            color_range=int(frame.color_range),
+            pixel_aspect=float(self.stream.sample_aspect_ratio or 1),
+            orientation=Orientation.of(frame),
+            time_base=float(self.stream.time_base or 1),
+            # Sorted, because AVI stamps packets in the order of decoding.
+            pts=np.sort(np.array(self.packet_times)[frame_packets]),
+            frame_packets=frame_packets,
+            offsets=offsets,
+            sizes=sizes,
+            droppable=droppable,
+            entry_packets=_NONE,
+            entry_frames=_NONE,
+        )
+
+
+def _with_entries(table: FrameTable, entries: list[tuple[int, int]]) -> FrameTable:
+    packets, frames = np.array(entries, np.int64).T
+    return dataclasses.replace(table, entry_packets=packets, entry_frames=frames)
+
+
+def _trusted_entries(file: BinaryIO, table: FrameTable, full: _Pass) -> list[tuple[int, int]]:
+    """The (packet, frame) keyframes from which a new decoder repeats the full decode's pixels."""
+    # Frames that are stored after a keyframe but shown before it stay with the entry before.
+    keyframes = [(p, frame) for frame, p in enumerate(full.frame_packets) if frame and p in full.keyframes]
+    candidates = [(0, 0), *keyframes]
+    ends = [frame for _, frame in keyframes] + [len(table)]
+    trusted: list[tuple[int, int]] = []
+    for (packet, first), end in zip(candidates, ends, strict=True):
+        # Where every frame is a keyframe, the trial of one speaks for the next.
+        if end == first + 1 and trusted and trusted[-1] == (packet - 1, first - 1):
+            trusted.append((packet, first))
+            continue
+        numbers = list(range(first, min(first + _TRIAL_FRAMES, end)))
+        frames = decode_from_entries(file, _with_entries(table, [(packet, 0)]), numbers)
+        if {n: _fingerprint(frame) for n, frame in frames} == {n: full.fingerprints[n] for n in numbers}:
+            trusted.append((packet, first))
+        elif not trusted:
+            break
+    return trusted
+
+
+def scan(file: BinaryIO) -> FrameTable:
+    """Decode a seekable file once and describe it. Headers miscount frames, so only a decode can tell."""
+    file_size = file.seek(0, 2)
+    with open_video(file) as stream:
+        full = _Pass(file, stream, file_size)
+        table = full.table()
+    if full.addressable and (entries := _trusted_entries(file, table, full)):
+        return _with_entries(table, entries)
+    return dataclasses.replace(table, frame_packets=_NONE, offsets=_NONE, sizes=_NONE, droppable=_NONE)

@@ -1,0 +1,105 @@
+"""The frame table: what a full decode found out about one video, and its stored form."""
+
+import json
+import zlib
+from dataclasses import dataclass, fields
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamvid.errors import VideoError
+from streamvid.video.container import MAX_PIXELS, Orientation
+
+MAX_PACKETS = 5_000_000
+_MAX_BYTES = 7 * 8 * MAX_PACKETS + (1 << 22)
+
+Ints = NDArray[np.int64]
+_ARRAYS = ("pts", "frame_packets", "offsets", "sizes", "droppable", "entry_packets", "entry_frames")
+
+
+@dataclass(frozen=True, eq=False)
+class FrameTable:
+    """Frames are numbered in display order and packets in file order, both from 0.
+
+    A video with no entry points cannot be entered safely, and is always decoded from its start.
+    """
+
+    codec: str
+    codec_tag: str
+    extradata: str  # In hexadecimal.
+    reorder_depth: int
+    width: int
+    height: int
+    colorspace: int
+    color_range: int
+    pixel_aspect: float
+    orientation: Orientation
+    time_base: float
+    pts: Ints  # Per frame, in units of `time_base` seconds.
+    frame_packets: Ints  # Per frame, the packet that holds it.
+    offsets: Ints  # Per packet, its place in the file.
+    sizes: Ints
+    droppable: Ints  # Per packet, 1 if no other frame depends on it.
+    entry_packets: Ints  # Decoding from entry_packets[k] gives every frame from entry_frames[k] on.
+    entry_frames: Ints
+
+    def __len__(self) -> int:
+        return len(self.pts)
+
+    @property
+    def seconds(self) -> NDArray[np.float64]:
+        """When each frame is shown."""
+        return self.pts.astype(np.float64) * self.time_base
+
+    @property
+    def duration_seconds(self) -> float:
+        """From the first frame to the end of the last, which is taken to last as long as an average one."""
+        return float(self.pts[-1] - self.pts[0]) * self.time_base * len(self) / max(len(self) - 1, 1)
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        """(height, width) in stored pixels."""
+        return (self.width, self.height) if self.orientation.transpose else (self.height, self.width)
+
+    @property
+    def upright_aspect(self) -> float:
+        """Width over height, as shown."""
+        aspect = self.width * self.pixel_aspect / self.height
+        return 1 / aspect if self.orientation.transpose else aspect
+
+    def to_bytes(self) -> bytes:
+        header = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in _ARRAYS}
+        arrays = [getattr(self, name) for name in _ARRAYS]
+        header["lengths"] = [len(array) for array in arrays]
+        # Differences, with like bytes side by side, compress to about four bytes a frame.
+        steps = np.diff(np.concatenate(arrays), prepend=0).astype("<i8")
+        return zlib.compress(json.dumps(header).encode() + b"\n" + steps.view(np.uint8).reshape(-1, 8).T.tobytes())
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "FrameTable":
+        try:
+            text, _, body = zlib.decompressobj().decompress(data, _MAX_BYTES).partition(b"\n")
+            header = json.loads(text)
+            values = np.frombuffer(body, np.uint8).reshape(8, -1).T.copy().view("<i8").cumsum()
+            start = 0
+            for name, length in zip(_ARRAYS, header.pop("lengths"), strict=True):
+                header[name], start = values[start : start + length], start + length
+            table = cls(**header | {"orientation": Orientation(*header["orientation"])})
+            valid = start == len(values) and table._is_consistent()
+        except (zlib.error, ValueError, TypeError, KeyError, AttributeError):
+            valid = False
+        if not valid:
+            raise VideoError("its frame table is not valid, or is over the limits on frame size and count")
+        return table
+
+    def _is_consistent(self) -> bool:
+        packets = len(self.offsets)
+        if not (0 < len(self) <= MAX_PACKETS and self.width > 0 and 0 < self.height <= MAX_PIXELS / self.width):
+            return False
+        return not len(self.entry_packets) or bool(
+            len(self.frame_packets) == len(self)
+            and len(self.sizes) == len(self.droppable) == packets
+            and len(self.entry_frames) == len(self.entry_packets)
+            and self.entry_frames[0] == 0
+            and 0 <= self.frame_packets.min() <= self.frame_packets.max() < packets
+        )
