@@ -1,0 +1,55 @@
+"""What the project's commands share: help that shows defaults, and errors without tracebacks."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from streamvid.errors import StreamvidError
+
+
+class _Help(argparse.RawDescriptionHelpFormatter):
+    def _get_help_string(self, action: argparse.Action) -> str:
+        plain = any(action.default is value for value in (None, False, argparse.SUPPRESS))
+        return (action.help or "") + ("" if plain else " (default: %(default)s)")
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(formatter_class=_Help, allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See {self.prog} --help.\n")
+
+
+def number(kind: type[int] | type[float], low: float, high: float = float("inf")) -> Callable[[str], Any]:
+    """An argparse type for a number in a closed range."""
+
+    def parse(text: str) -> Any:
+        try:
+            if low <= (value := kind(text)) <= high:
+                return value
+        except ValueError:
+            pass
+        limits = f"of at least {low}" if high == float("inf") else f"from {low} to {high}"
+        raise argparse.ArgumentTypeError(f"expected a {'whole ' * (kind is int)}number {limits}, not {text!r}")
+
+    return parse
+
+
+positive = number(int, 1)
+
+
+def run(command: Callable[[], object]) -> None:
+    """Run a command. Expected failures end the process with one message."""
+    try:
+        command()
+    except StreamvidError as error:
+        sys.exit(f"error: {error}")
+    except BrokenPipeError:
+        sys.exit(141)
+    except OSError as error:
+        sys.exit(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.")
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(130)

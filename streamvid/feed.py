@@ -1,0 +1,117 @@
+"""Getting decoded frames from workers onto the device."""
+
+import os
+from collections.abc import Generator, Iterable, Iterator
+from multiprocessing import current_process
+from typing import Any
+
+import torch
+
+from streamvid.machine import usable_cores
+from streamvid.video import render
+from streamvid.worker import Decoder, Group, Reply, Request
+
+REQUESTS_PER_WORKER = 2
+_MOST_WORKERS = 16
+
+
+def default_workers() -> int:
+    """This process's share of the cores that it may use."""
+    if current_process().daemon:  # Such a process may not have children.
+        return 0
+    return min(max(usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1), _MOST_WORKERS)
+
+
+def _unchanged(reply: Any) -> Any:
+    return reply
+
+
+class _Requests:
+    """The DataLoader's sampler, refilled for each epoch."""
+
+    pending: Iterable[Request] = ()
+
+    def __iter__(self) -> Iterator[Request]:
+        return iter(self.pending)
+
+
+class Workers:
+    """Answers requests in order, in `count` processes or, with 0, in this one."""
+
+    def __init__(self, decoder: Decoder, count: int, *, pin: bool, start_method: str | None) -> None:
+        self._decoder, self._count, self._pin, self._start_method = decoder, count, pin, start_method
+        self._requests = _Requests()
+        self._pool: Any = None
+
+    def answer(self, request: Request) -> Reply:
+        """Decode in this process."""
+        reply = self._decoder[request]
+        return reply.pin_memory() if self._pin else reply
+
+    def replies(self, requests: Iterable[Request]) -> Generator[Reply, None, None]:
+        """Processes live on for the next epoch if this runs to its end, and stop if it is closed early."""
+        if not self._count:
+            yield from map(self.answer, requests)
+            return
+        if self._pool is None:
+            render.load_kernels()  # Once here, rather than once in each worker.
+            self._pool = torch.utils.data.DataLoader(
+                self._decoder,
+                batch_size=None,
+                sampler=self._requests,
+                num_workers=self._count,
+                collate_fn=_unchanged,
+                pin_memory=self._pin,
+                multiprocessing_context=self._start_method,
+                generator=torch.Generator(),  # Or it would draw from the global one.
+                prefetch_factor=REQUESTS_PER_WORKER,
+                persistent_workers=True,
+            )
+        self._requests.pending = requests
+        try:
+            yield from self._pool
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            self._requests.pending = ()
+
+    def close(self) -> None:
+        pool, self._pool = self._pool, None
+        # A traceback may hold the iterator for a long time, so its destructor is not waited for.
+        if pool is not None and pool._iterator is not None:
+            pool._iterator._shutdown_workers()
+
+
+class Upload:
+    """Groups on their way to a device, joined where they have one shape.
+
+    On CUDA the copies run on `stream`, beside the model's work.
+    """
+
+    def __init__(self, groups: list[Group], device: torch.device, stream: torch.cuda.Stream | None) -> None:
+        self._device, self._groups = device, []
+        alike: dict[Any, list[Group]] = {}
+        for group in groups:
+            alike.setdefault((group.layout, group.pixels.shape[1:]), []).append(group)
+        with torch.cuda.StreamContext(stream) if stream is not None else torch.no_grad():
+            for (layout, shape), parts in alike.items():
+                shots = [shot for part in parts for shot in part.shots]
+                if len(parts) == 1:
+                    pixels = parts[0].pixels.to(device, non_blocking=stream is not None)
+                else:
+                    pixels = torch.empty((len(shots), *shape), dtype=torch.uint8, device=device)
+                    for place, part in zip(pixels.split([len(part.shots) for part in parts]), parts, strict=True):
+                        place.copy_(part.pixels, non_blocking=stream is not None)
+                self._groups.append(Group(layout, shots, pixels))
+        self._copied = None if stream is None else stream.record_event()
+
+    def take(self) -> list[Group]:
+        """The groups, safe to use on the current stream. The host does not wait."""
+        groups, self._groups = self._groups, []
+        if self._copied is not None:
+            current = torch.cuda.current_stream(self._device)
+            current.wait_event(self._copied)
+            for group in groups:
+                group.pixels.record_stream(current)  # Or the copy stream could reuse memory that is being read.
+        return groups

@@ -1,0 +1,264 @@
+"""The loader: plan, decode, move to the device, derive."""
+
+import contextlib
+import itertools
+import logging
+import math
+import operator
+import weakref
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from streamvid import feed
+from streamvid.assemble import assemble
+from streamvid.batch import Batch
+from streamvid.dataset import Dataset
+from streamvid.errors import InputError, ShardError, StateError, StorageError, VideoError, require_positive
+from streamvid.sampling import Plan, Sampler, Size, Step, generator
+from streamvid.transforms.context import Transform
+from streamvid.transforms.pipeline import Outputs, Pipeline
+from streamvid.worker import Decoder, Reply, Request, Wanted
+
+STATE_VERSION = 1
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    """A usable device with its index. "auto" is the accelerator if there is one, and otherwise the CPU."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True) if str(device) != "cpu" else None
+    try:
+        chosen = (accelerator or torch.device("cpu")) if device == "auto" else torch.device(device)
+    except RuntimeError:
+        raise InputError(f"{device!r} is not a device. Use auto, cpu, cuda or cuda:N.") from None
+    if chosen.type in ("cpu", "meta"):
+        return chosen
+    if (
+        accelerator is None
+        or accelerator.type != chosen.type
+        or (chosen.index or 0) >= torch.accelerator.device_count()
+    ):
+        raise InputError(f"The device {chosen} is not available here. Use auto or cpu.")
+    return torch.device(chosen.type, torch.accelerator.current_device_index() if chosen.index is None else chosen.index)
+
+
+def _checked_size(size: Size | None) -> Size | None:
+    if size is None:
+        return None
+    sides = tuple(size) if isinstance(size, Sequence) else (size,)
+    if len(sides) not in (1, 2):
+        raise InputError(f"size must be None, a short side or (height, width), not {size!r}.")
+    require_positive(size=min(sides))
+    return operator.index(sides[0]) if len(sides) == 1 else (operator.index(sides[0]), operator.index(sides[1]))
+
+
+class Loader:
+    """Iterates over a dataset in batches. Each new iteration is the next epoch.
+
+    Frames are chosen by `sampler`, scaled to `size` (None: as stored; an int: the short side; or (h, w)) and
+    augmented by `transforms`. `outputs` names the tensors derived from them; the default is {"rgb": T.RGB()}.
+    `docs/loader.md` explains the other options.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        sampler: Sampler,
+        *,
+        batch_size: int = 1,
+        size: Size | None = None,
+        transforms: Sequence[Transform] = (),
+        outputs: Outputs | None = None,
+        device: str | torch.device = "auto",
+        shuffle: bool = False,
+        seed: int = 0,
+        drop_last: bool = False,
+        workers: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        on_error: Literal["raise", "replace"] = "raise",
+        error_budget: int = 100,
+        prefetch_bytes: int = 1 << 30,
+        start_method: str | None = None,
+    ) -> None:
+        if not isinstance(dataset, Dataset) or not isinstance(sampler, Sampler):
+            raise TypeError("Loader takes a Dataset and a sampler, as in Loader(Dataset('shards'), Clip(16)).")
+        if on_error not in ("raise", "replace"):
+            raise InputError(f"on_error must be 'raise' or 'replace', not {on_error!r}.")
+        if workers is not None and workers < 0:
+            raise InputError(f"workers must be 0 or more, not {workers}.")
+        distributed = dist.is_available() and dist.is_initialized()
+        if world_size is None:
+            world_size = dist.get_world_size() if distributed else 1
+        if rank is None:
+            rank = dist.get_rank() if distributed and world_size > 1 else 0
+        self.dataset, self.device = dataset, resolve_device(device)
+        self._plan = Plan(len(dataset), batch_size, shuffle, seed, drop_last, rank, world_size)
+        if not len(self):
+            raise InputError(
+                f"drop_last leaves no batch: {len(dataset)} videos do not fill {world_size} x {batch_size}."
+            )
+        self._pipeline = Pipeline(_checked_size(size), transforms, outputs)
+        self._decoder = Decoder(sampler, self._pipeline.framing, seed, shuffle)
+        workers = feed.default_workers() if workers is None else workers
+        self._request_size = self._samples_per_request(workers, prefetch_bytes)
+        workers = min(workers, len(self) * -(-batch_size // self._request_size))
+        self._workers = feed.Workers(self._decoder, workers, pin=self.device.type == "cuda", start_method=start_method)
+        self._on_error, self._error_budget, self._errors = on_error, error_budget, 0
+        self._epoch, self._position, self._begun = 0, 0, False
+        self._iteration: weakref.ref[Generator[Batch, None, None]] | None = None
+
+    def _samples_per_request(self, workers: int, prefetch_bytes: int) -> int:
+        """A whole batch, unless that would put more than `prefetch_bytes` in flight or leave workers idle."""
+        batch_size, framing = self._plan.batch_size, self._pipeline.framing
+        if not workers:
+            return batch_size
+        frames, height, width = (
+            int(self.dataset.column(name).max(initial=1)) for name in ("frames", "height", "width")
+        )
+        _, numbers = self._decoder.sampler.choose(np.arange(frames) / 30, None, framing.neighbours)
+        with contextlib.suppress(ValueError):  # A crop that does not fit is reported later, with its video's name.
+            height, width = framing.views((height, width), width / height, (0, 0, 0))[0].size
+        fitting = prefetch_bytes // (workers * feed.REQUESTS_PER_WORKER * len(numbers) * 3 * height * width)
+        pieces = max(math.ceil(batch_size / max(fitting, 1)), workers // len(self))
+        return math.ceil(batch_size / pieces)
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch, on every rank."""
+        return self._plan.length()
+
+    @property
+    def epoch(self) -> int:
+        """The epoch in progress or, between epochs, the next one."""
+        return self._epoch
+
+    @property
+    def remaining(self) -> int:
+        """The batches left in `epoch`."""
+        return self._plan.length(self._position)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make `epoch` the next to be iterated. A state that was just loaded for that epoch keeps its place."""
+        self._stop_iteration()
+        if epoch != self._epoch or self._begun:
+            self._epoch, self._position, self._begun = operator.index(epoch), 0, False
+
+    def _identity(self) -> dict[str, Any]:
+        data, plan = self.dataset, self._plan
+        return {
+            "split": data.split,
+            "videos": len(data),
+            "fingerprint": data.fingerprint,
+            "seed": int(plan.seed),
+            "shuffle": bool(plan.shuffle),
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch handed out. It is plain JSON, and the same on every rank."""
+        return {"version": STATE_VERSION, "epoch": self._epoch, "position": self._position, **self._identity()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iteration go on from `state`. Batch size, workers and ranks may differ from then."""
+        version, epoch, position = (state.get(key) for key in ("version", "epoch", "position"))
+        if isinstance(version, int) and version > STATE_VERSION:
+            raise StateError(
+                f"The loader state has version {version}, and this streamvid reads up to {STATE_VERSION}. Upgrade it."
+            )
+        if not (isinstance(version, int) and isinstance(epoch, int) and isinstance(position, int) and position >= 0):
+            raise StateError("This is not a loader state. Pass what Loader.state_dict() returned.")
+        differences = [
+            f"{key} was {state.get(key)!r} and is {value!r}"
+            for key, value in self._identity().items()
+            if state.get(key) != value
+        ]
+        if differences:
+            raise StateError(f"The state comes from other data or another order: {'; '.join(differences)}.")
+        self._stop_iteration()
+        self._epoch, self._position, self._begun = epoch, position, False
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._stop_iteration()
+        iteration = self._batches()
+        self._iteration = weakref.ref(iteration)  # Weak, so that leaving a loop early ends it at once.
+        return iteration
+
+    def _stop_iteration(self) -> None:
+        if self._iteration is not None and (iteration := self._iteration()) is not None:
+            iteration.close()
+
+    def _batches(self) -> Generator[Batch, None, None]:
+        if self._begun:
+            self._epoch, self._position = self._epoch + 1, 0
+        self._begun, self._errors = True, 0
+        epoch, size = self._epoch, self._request_size
+        steps, steps_to_request = itertools.tee(self._plan.steps(epoch, self._position))
+        requests = (
+            Request(
+                epoch,
+                [self._wanted(row, sample) for row, sample in enumerate(step.samples[first : first + size], first)],
+            )
+            for step in steps_to_request
+            for first in range(0, len(step.samples), size)
+        )
+        stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
+        # On CUDA, the next batch is copied while the model works on this one.
+        uploads: deque[tuple[Step, feed.Upload]] = deque()
+        with contextlib.closing(self._workers.replies(requests)) as replies:
+            for step in steps:
+                groups = self._groups(step, list(itertools.islice(replies, -(-len(step.samples) // size))))
+                uploads.append((step, feed.Upload(groups, self.device, stream)))
+                del groups
+                if len(uploads) > (stream is not None):
+                    yield self._hand_out(*uploads.popleft())
+            next(replies, None)  # Lets the workers see the end of the epoch, so that they stay for the next.
+            while uploads:
+                yield self._hand_out(*uploads.popleft())
+        self._epoch, self._position, self._begun = epoch + 1, 0, False
+
+    def _wanted(self, row: int, sample: int) -> Wanted:
+        return Wanted(row, sample, self.dataset.location(sample))
+
+    def _groups(self, step: Step, replies: list[Reply]) -> list[feed.Group]:
+        """The decoded groups of a step. Failures are raised, or replaced and marked in `step.valid`."""
+        groups = [group for reply in replies for group in reply.groups]
+        for wanted, error in [failure for reply in replies for failure in reply.failures]:
+            step.valid[wanted.row] = False
+            rng, stand_in = generator(self._plan.seed, self._epoch, wanted.sample, "replace"), Reply()
+            while not stand_in.groups:
+                self._tolerate(stand_in.failures[0][1] if stand_in.failures else error)
+                other = (wanted.sample + 1 + int(rng.random() * (len(self.dataset) - 1))) % len(self.dataset)
+                stand_in = self._workers.answer(Request(self._epoch, [self._wanted(wanted.row, other)]))
+            groups += stand_in.groups
+        return groups
+
+    def _tolerate(self, error: Exception) -> None:
+        # A storage fault says nothing about the video, so replacing it would not be reproducible.
+        if (
+            self._on_error == "raise"
+            or isinstance(error, StorageError)
+            or not isinstance(error, ShardError | VideoError)
+        ):
+            raise error
+        self._errors += 1
+        if self._errors > self._error_budget:
+            raise type(error)(f"{error} That is over the error_budget of {self._error_budget} in one epoch.")
+        logging.getLogger("streamvid").warning("%s Another video takes its place.", error)
+
+    def _hand_out(self, step: Step, upload: feed.Upload) -> Batch:
+        batch = assemble(upload.take(), self._decoder, self._pipeline, self._epoch, self.dataset.labels, step.valid)
+        self._position = step.end
+        return batch
+
+    def close(self) -> None:
+        """Stop the workers. The loader can still be iterated, which starts new ones."""
+        self._stop_iteration()
+        self._workers.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

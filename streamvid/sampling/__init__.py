@@ -1,0 +1,20 @@
+"""Which samples, frames and pixels a step takes. Everything here is a pure function of its seed."""
+
+from streamvid.sampling.plan import Plan, Step
+from streamvid.sampling.samplers import Bursts, Clip, EveryFrame, Layout, Sampler, Segments
+from streamvid.sampling.seeding import generator
+from streamvid.sampling.view import Size, View
+
+__all__ = [
+    "Bursts",
+    "Clip",
+    "EveryFrame",
+    "Layout",
+    "Plan",
+    "Sampler",
+    "Segments",
+    "Size",
+    "Step",
+    "View",
+    "generator",
+]

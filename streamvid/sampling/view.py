@@ -1,0 +1,58 @@
+"""The part of a frame that a sample shows. Scales, crops and flips compose into one View, and one resampling."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Size = int | tuple[int, int]
+
+
+class View(NamedTuple):
+    """An output of `height` x `width` pixels that shows a box of the source.
+
+    The box is measured along pixel edges. A negative `across` mirrors it.
+    """
+
+    left: float
+    top: float
+    across: float
+    down: float
+    height: int
+    width: int
+
+    @classmethod
+    def whole(cls, stored: tuple[int, int], size: Size | None = None, aspect: float = 1.0) -> "View":
+        """A whole frame of (height, width) `stored`: as it is, at (h, w), or with an int as its short side.
+
+        `aspect` is the frame's width over its height as shown, which an int keeps.
+        """
+        if isinstance(size, int):
+            size = (size, round(size * aspect)) if aspect >= 1 else (round(size / aspect), size)
+        return cls(0.0, 0.0, float(stored[1]), float(stored[0]), *(size or stored))
+
+    @property
+    def box(self) -> tuple[float, float, float, float]:
+        return self.left, self.top, self.across, self.down
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    def crop(self, top: int, left: int, height: int, width: int, size: tuple[int, int] | None = None) -> "View":
+        """A box of this view's output pixels, scaled to `size` if that is given."""
+        if height > self.height or width > self.width:
+            raise ValueError(
+                f"a crop of {height}x{width} does not fit its {self.height}x{self.width} frames. "
+                "Give the loader a larger size"
+            )
+        x, y = self.across / self.width, self.down / self.height
+        return View(self.left + left * x, self.top + top * y, width * x, height * y, *(size or (height, width)))
+
+    def mirrored(self) -> "View":
+        return self._replace(left=self.left + self.across, across=-self.across)
+
+    def matrix(self) -> NDArray[np.float64]:
+        """The 3x3 map from source pixels to output pixels, with pixel centres at integers."""
+        x, y = self.width / self.across, self.height / self.down
+        return np.array([[x, 0, (0.5 - self.left) * x - 0.5], [0, y, (0.5 - self.top) * y - 0.5], [0, 0, 1]])

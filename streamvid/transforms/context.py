@@ -1,0 +1,46 @@
+"""What a transform knows about its batch, and its random draws."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from streamvid.sampling import generator
+
+
+def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """Host numbers as a tensor on `device`, without waiting for the device."""
+    tensor = torch.as_tensor(np.asarray(values), dtype=dtype)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+@dataclass(frozen=True)
+class Context:
+    """The second argument of a transform.
+
+    A sample's draws depend on the seed, the epoch, the sample and the transform's place in the loader, and not
+    on the batch, the workers or the device. Each call gives new draws.
+    """
+
+    seed: int
+    epoch: int
+    samples: tuple[int, ...]  # Numbers in the dataset, one for each clip.
+    shuffle: bool
+    device: torch.device
+    purpose: str = ""
+
+    @functools.cached_property
+    def generators(self) -> list[np.random.Generator]:
+        """One NumPy generator for each clip."""
+        return [generator(self.seed, self.epoch, sample, self.purpose) for sample in self.samples]
+
+    def uniform(self, low: float = 0.0, high: float = 1.0, shape: tuple[int, ...] = ()) -> Tensor:
+        """float32 (B, *shape) on the clips' device."""
+        return upload([rng.uniform(low, high, shape) for rng in self.generators], self.device, torch.float32)
+
+
+Transform = Callable[[Tensor, Context], Tensor]

@@ -1,0 +1,123 @@
+"""Crops and flips. Each draws once per sample, and treats all of that sample's frames alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from streamvid.errors import require_positive
+from streamvid.sampling import Size, View
+from streamvid.transforms.context import Context
+
+# (x, y), each from 0 to 1: the centre, then the corners.
+FIVE_PLACES = ((0.5, 0.5), (0.0, 0.0), (1.0, 0.0), (0.0, 1.0), (1.0, 1.0))
+
+
+def _cut(clip: Tensor, view: View) -> Tensor:
+    left, top = round(min(view.left, view.left + view.across)), round(view.top)
+    part = clip[..., top : top + round(view.down), left : left + round(abs(view.across))]
+    if part.shape[-2:] != view.size:
+        scaled = F.interpolate(part.flatten(0, -4).float(), view.size, mode="bilinear", antialias=True)
+        part = (scaled if clip.is_floating_point() else scaled.round()).to(clip.dtype).unflatten(0, clip.shape[:-3])
+    return part.flip(-1) if view.across < 0 else part
+
+
+def cut(clips: Tensor, views: Sequence[View]) -> Tensor:
+    """Each clip of (B, ..., C, H, W) through its own view."""
+    return torch.stack([_cut(clip, view) for clip, view in zip(clips, views, strict=True)])
+
+
+class Geometric(ABC):
+    """A transform that only changes the view. Those that open `transforms` cost nothing: they steer decoding."""
+
+    @abstractmethod
+    def place(self, view: View, rng: np.random.Generator) -> View: ...
+
+    def __call__(self, clips: Tensor, ctx: Context) -> Tensor:
+        whole = View.whole((clips.shape[-2], clips.shape[-1]))
+        return cut(clips, [self.place(whole, rng) for rng in ctx.generators])
+
+
+def _crop_at(view: View, x: float, y: float, box: tuple[int, int], size: tuple[int, int] | None = None) -> View:
+    return view.crop(int((view.height - box[0]) * y), int((view.width - box[1]) * x), *box, size)
+
+
+@dataclass(frozen=True)
+class _Crop(Geometric):
+    size: Size
+
+    def __post_init__(self) -> None:
+        require_positive(height=self.shape[0], width=self.shape[1])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return (self.size, self.size) if isinstance(self.size, int) else (self.size[0], self.size[1])
+
+
+@dataclass(frozen=True)
+class FixedCrop(_Crop):
+    """A box of `size`, an int or (h, w). `x` and `y` run from 0 (left, top) to 1 (right, bottom)."""
+
+    x: float = 0.5
+    y: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (0 <= self.x <= 1 and 0 <= self.y <= 1):
+            raise ValueError(f"x and y must be from 0 to 1, not {self.x} and {self.y}.")
+
+    def place(self, view: View, rng: np.random.Generator) -> View:
+        return _crop_at(view, self.x, self.y, self.shape)
+
+
+@dataclass(frozen=True)
+class CenterCrop(_Crop):
+    """The middle box of `size`, an int or (h, w)."""
+
+    def place(self, view: View, rng: np.random.Generator) -> View:
+        return _crop_at(view, 0.5, 0.5, self.shape)
+
+
+@dataclass(frozen=True)
+class RandomCrop(_Crop):
+    """A box of `size`, an int or (h, w), anywhere in the frame."""
+
+    def place(self, view: View, rng: np.random.Generator) -> View:
+        top, left = (int(rng.random() * (side - part + 1)) for side, part in zip(view.size, self.shape, strict=True))
+        return view.crop(top, left, *self.shape)
+
+
+@dataclass(frozen=True)
+class CornerCrop(_Crop):
+    """A box at a corner or the centre, scaled to `size`. Its side is one of `scales` times the largest that fits."""
+
+    scales: tuple[float, ...] = (1.0, 0.84, 0.71, 0.59, 0.5)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.scales or not all(0 < scale <= 1 for scale in self.scales):
+            raise ValueError(f"scales must be above 0 and at most 1, not {self.scales}.")
+
+    def place(self, view: View, rng: np.random.Generator) -> View:
+        height, width = self.shape
+        zoom = self.scales[int(rng.random() * len(self.scales))] * min(view.height / height, view.width / width)
+        box = max(round(height * zoom), 1), max(round(width * zoom), 1)
+        return _crop_at(view, *FIVE_PLACES[int(rng.random() * len(FIVE_PLACES))], box, self.shape)
+
+
+@dataclass(frozen=True)
+class RandomFlip(Geometric):
+    """Mirrors left and right with probability `p`."""
+
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.p <= 1:
+            raise ValueError(f"p must be from 0 to 1, not {self.p}.")
+
+    def place(self, view: View, rng: np.random.Generator) -> View:
+        return view.mirrored() if rng.random() < self.p else view

@@ -1,0 +1,119 @@
+"""What outputs are computed from: a batch's augmented frames, and the results that outputs share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from streamvid.sampling import Layout, View
+from streamvid.transforms.context import Context, Transform, upload
+from streamvid.transforms.geometry import cut
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Sampled frames with their neighbours: `pixels` is (B, held, 3, H, W), arranged as `layout` says."""
+
+    pixels: Tensor
+    layout: Layout
+    shape: tuple[int, ...]  # How outputs arrange a sample's frames: (T,), or (chunks, length).
+
+    @property
+    def pool(self) -> Tensor:
+        """All frames of the batch, (B * held, 3, H, W)."""
+        return self.pixels.flatten(0, 1)
+
+    def in_pool(self, slots: NDArray[np.int64]) -> Tensor:
+        """From one sample's slots (n, k) to every sample's places in `pool`, (B * n, k)."""
+        batch, held = self.pixels.shape[:2]
+        return upload(np.add.outer(np.arange(batch) * held, slots).reshape(-1, slots.shape[1]), self.pixels.device)
+
+    def arrange(self, images: Tensor) -> Tensor:
+        """From one image for each sampled frame of the batch to (B, *shape, C, H, W)."""
+        return images.unflatten(0, (len(self.pixels), *self.shape))
+
+    def sampled(self) -> Tensor:
+        """The sampled frames alone, (B, *shape, 3, H, W)."""
+        slots = self.layout.slots()
+        if len(slots) == self.layout.runs * len(self.layout.steps):  # No neighbours are held.
+            return self.pixels if len(self.shape) == 1 else self.pixels.unflatten(1, self.shape)
+        return self.arrange(self.pool.index_select(0, self.in_pool(slots)[:, 0]))
+
+    def require_bytes(self, output: object) -> None:
+        if self.pixels.dtype != torch.uint8:
+            raise ValueError(
+                f"{type(output).__name__} needs uint8 frames, but the transforms made {self.pixels.dtype}. "
+                "Have custom transforms return uint8, and put Normalize last."
+            )
+
+
+class Scene:
+    """Clips of one shape. If `views` is given, the frames are whole and those views have yet to be applied."""
+
+    def __init__(
+        self,
+        whole: Frames,
+        views: Sequence[View] | None,
+        seconds: NDArray[np.float64],
+        finish: Sequence[Transform],
+        ctx: Context,
+    ) -> None:
+        self.whole, self.views, self.finish, self.ctx = whole, views, finish, ctx
+        self.seconds = seconds  # (B, sampled frames)
+        self._results: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        if key not in self._results:
+            self._results[key] = compute()
+        return self._results[key]
+
+    def get(self, output: "Output") -> Tensor:
+        """An output's tensor. Equal outputs are computed once."""
+        return self.once(output, lambda: output.compute(self))
+
+    def frames(self, on: "Stabiliser | None" = None) -> Frames:
+        """The augmented frames, or those that `on` makes."""
+        if on is not None:
+            return on.stabilise(self)
+        whole, views = self.whole, self.views
+        if views is None:
+            return whole
+        return self.once("cut", lambda: Frames(cut(whole.pixels, views), whole.layout, whole.shape))
+
+
+class Output(ABC):
+    """A tensor derived from a batch's frames."""
+
+    @property
+    def neighbours(self) -> tuple[int, ...]:
+        """The distances from each sampled frame of the frames that it reads."""
+        return (0,)
+
+    @property
+    def stabiliser(self) -> "Stabiliser | None":
+        return None
+
+    @abstractmethod
+    def compute(self, scene: Scene) -> Tensor: ...
+
+
+class Stabiliser(Output):
+    """An output that makes frames of its own from whole frames, and on which other outputs can be computed."""
+
+    @property
+    def stabiliser(self) -> "Stabiliser":
+        return self
+
+    @abstractmethod
+    def stabilise(self, scene: Scene) -> Frames: ...
+
+    @abstractmethod
+    def extras(self, scene: Scene) -> dict[str, Tensor]:
+        """Tensors that a batch carries beside the output, as `<output's name>.<key>`."""
