@@ -1,0 +1,1 @@
+"""Packs videos into shards, and inspects shards."""

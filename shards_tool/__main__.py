@@ -1,0 +1,97 @@
+"""The command line. Each command imports what it needs, so that `--help` answers at once."""
+
+import argparse
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from streamvid import cli
+from streamvid.machine import usable_cores
+
+
+def _pack(options: argparse.Namespace) -> None:
+    from shards_tool.layouts import read_folder
+    from shards_tool.pack import pack
+
+    listing = read_folder(options.folder, splits=options.splits)
+    classes = ", ".join(f"{len(names)} {label} labels" for label, names in listing.classes.items()) or "no labels"
+    print(f"Layout: {listing.layout}; {len(listing.entries):,} videos, {classes}.", *listing.notes, sep="\n")
+    pattern = pack(
+        options.folder,
+        listing,
+        options.out,
+        workers=options.workers,
+        shards=options.shards,
+        overwrite=options.overwrite,
+        skip_bad=options.skip_bad,
+    )
+    print(f"Stream them with: --stream {shlex.quote(pattern)}")
+
+
+def _preview(options: argparse.Namespace) -> None:
+    from shards_tool.preview import preview
+    from streamvid import Dataset, InputError
+
+    if options.out.suffix.lower() not in (".png", ".jpg", ".jpeg", ".gif"):
+        raise InputError(f"--out must end in .png, .jpg or .gif, not {options.out.name}.")
+    data = Dataset(options.pattern, options.split)
+    preview(data, options.out, videos=options.videos, frames=options.frames, size=options.size, seed=options.seed)
+    print(f"Wrote {options.out}.")
+
+
+def _reading_command(commands: Any, name: str, run: Callable[[argparse.Namespace], None], purpose: str) -> cli.Parser:
+    command = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+    command.set_defaults(command=run)
+    command.add_argument("pattern", nargs="+", metavar="PATTERN", help="the shards, such as 'shards/<000..099>.tar'")
+    return command
+
+
+def _parser() -> cli.Parser:
+    parser = cli.Parser(prog="python -m shards_tool", description="Pack videos into shards, and inspect shards.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    pack = commands.add_parser(
+        "pack", help="pack a folder of videos", description="Pack a folder of videos into shards."
+    )
+    pack.set_defaults(command=_pack)
+    pack.add_argument("folder", type=Path, help="the videos; the layout is recognised from it")
+    pack.add_argument("--out", type=Path, default=Path("shards"), metavar="DIR", help="where to write the shards")
+    pack.add_argument(
+        "--shards",
+        type=cli.number(int, 1, 1_000_000),
+        metavar="N",
+        help="how many (default: 100; more to keep each near 1 GB, fewer if there are fewer videos)",
+    )
+    pack.add_argument(
+        "--splits", type=Path, metavar="DIR", help="the official split lists (default: found in or beside the folder)"
+    )
+    pack.add_argument("--workers", type=cli.positive, default=usable_cores(), metavar="N", help="processes that decode")
+    pack.add_argument("--overwrite", action="store_true", help="replace the shards that are in DIR")
+    pack.add_argument("--skip-bad", action="store_true", help="leave out undecodable videos instead of stopping")
+
+    preview = _reading_command(commands, "preview", _preview, "draw what a model will see")
+    preview.add_argument(
+        "--out",
+        type=Path,
+        default=Path("preview.png"),
+        metavar="FILE",
+        help="a contact sheet, or with .gif an animation",
+    )
+    preview.add_argument("--split", help="draw from this split (default: all videos)")
+    preview.add_argument(
+        "--videos", type=cli.number(int, 1, 64), default=3, metavar="N", help="how many, chosen at random"
+    )
+    preview.add_argument("--frames", type=cli.number(int, 1, 64), default=8, metavar="N", help="per video")
+    preview.add_argument("--size", type=cli.number(int, 16, 1080), default=128, metavar="SIDE", help="of each picture")
+    preview.add_argument("--seed", type=cli.number(int, 0), default=0, metavar="N", help="for the choice of videos")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
+    cli.run(lambda: options.command(options))
+
+
+if __name__ == "__main__":
+    main()

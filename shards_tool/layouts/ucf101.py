@@ -1,0 +1,102 @@
+"""UCF101: `Class/v_Class_g01_c01.avi`, with or without the official lists."""
+
+import re
+from pathlib import Path, PurePosixPath
+
+from shards_tool.layouts import text
+from shards_tool.layouts.listing import Entry, Listing, examples, hold_out
+from streamvid import InputError
+from streamvid.folder import VIDEO_SUFFIXES, class_order
+from streamvid.shards import Sample
+
+_NAME = re.compile(r"v_(?P<action>.+)_g(?P<group>\d+)_c\d+", re.IGNORECASE)
+_LIST = re.compile(r"(?P<split>train|val|test)list0*(?P<fold>[1-9])\.txt")
+_TEST_GROUPS = (range(1, 8), range(8, 15), range(15, 22))
+
+# By clip name in lower case: the class, and the split in each fold.
+_Assignments = dict[str, tuple[str, dict[int, str]]]
+
+
+def recognises(videos: list[str]) -> bool:
+    return 2 * sum(bool(_NAME.fullmatch(PurePosixPath(video).stem)) for video in videos) > len(videos)
+
+
+def holds_lists(files: dict[str, Path]) -> bool:
+    return any(map(_LIST.fullmatch, files))
+
+
+def _read_classes(path: Path) -> list[str]:
+    rows = list(text.word_rows(path, lambda words: len(words) == 2 and words[0].isdecimal(), "a number and a class"))
+    names = {int(number): name for _, (number, name) in rows}
+    if sorted(names) != list(range(1, len(rows) + 1)) or len(set(names.values())) != len(rows):
+        raise InputError(f"{path} must number its classes from 1, each once.")
+    return [names[number] for number in sorted(names)]
+
+
+def _is_clip_row(words: list[str]) -> bool:
+    return PurePosixPath(words[0]).suffix.lower() in VIDEO_SUFFIXES and all(map(str.isdecimal, words[1:]))
+
+
+def _read_lists(folder: Path) -> tuple[_Assignments, list[str]]:
+    files = text.files_by_name(folder)
+    classes = _read_classes(files["classind.txt"]) if "classind.txt" in files else []
+    numbers = {name.lower(): number for number, name in enumerate(classes, 1)}
+    assignments: _Assignments = {}
+    for name, path in files.items():
+        if not (kind := _LIST.fullmatch(name)):
+            continue
+        for place, (listed, *label) in text.word_rows(path, _is_clip_row, "Class/clip.avi and perhaps a class number"):
+            clip = PurePosixPath(listed.replace("\\", "/"))
+            # The folder names the class: HandstandPushups holds v_HandStandPushups_*.
+            action = clip.parent.name
+            if not action or (classes and action.lower() not in numbers):
+                raise InputError(f"{place}: {listed} does not start with the folder of a class in classInd.txt.")
+            if classes and label and int(label[0]) != numbers[action.lower()]:
+                raise InputError(f"{place}: classInd.txt numbers {action} {numbers[action.lower()]}, not {label[0]}.")
+            _, splits = assignments.setdefault(clip.stem.lower(), (action, {}))
+            if (other := splits.setdefault(int(kind["fold"]), kind["split"])) != kind["split"]:
+                raise InputError(f"{place}: {listed} is listed for both {other} and {kind['split']}.")
+    return assignments, classes or class_order({action for action, _ in assignments.values()})
+
+
+def _from_names(clips: list[PurePosixPath]) -> tuple[_Assignments, list[str]]:
+    assignments: _Assignments = {}
+    named = [(clip, name) for clip in clips if (name := _NAME.fullmatch(clip.stem))]
+    # Folders name the classes, unless they mix actions, as `train/` and `test/` would.
+    by_folder = len({clip.parent.name for clip, _ in named}) == len(
+        {(c.parent.name, n["action"].lower()) for c, n in named}
+    )
+    for clip, name in named:
+        splits = {
+            fold: "test" if int(name["group"]) in groups else "train" for fold, groups in enumerate(_TEST_GROUPS, 1)
+        }
+        assignments[clip.stem.lower()] = (by_folder and clip.parent.name) or name["action"], splits
+    return assignments, class_order({action for action, _ in assignments.values()})
+
+
+def read(folder: Path, videos: list[str], lists: Path | None) -> Listing:
+    clips = list(map(PurePosixPath, videos))
+    lists = lists or text.find_lists(folder, holds_lists)
+    assignments, classes = _read_lists(lists) if lists else _from_names(clips)
+    present = {clip.stem.lower() for clip in clips} & assignments.keys()
+    if not present:
+        raise InputError(f"The lists in {lists} name none of the videos in {folder}.")
+    numbers = {name.lower(): number for number, name in enumerate(classes)}
+    folds = range(1, max(max(splits) for _, splits in assignments.values()) + 1)
+    entries = []
+    for video, clip in zip(videos, clips, strict=True):
+        action, splits = assignments.get(clip.stem.lower(), (clip.parent.name, {}))
+        labels = {"class": numbers[action.lower()]} if action.lower() in numbers else {}
+        name = _NAME.fullmatch(clip.stem)
+        metadata = {"group": int(name["group"])} if name else {}
+        sample = Sample(video, labels, tuple(splits.get(fold, "") for fold in folds), metadata)
+        entries.append(Entry(video, sample, f"{action.lower()}/{metadata.get('group', clip.stem)}"))
+
+    notes = [f"Splits from {lists}." if lists else "No official lists were found, so the splits come from the names."]
+    if absent := len(assignments) - len(present):
+        notes.append(
+            f"The folder holds {len(present):,} of the {len(assignments):,} listed clips; {absent:,} are absent."
+        )
+    if unlisted := [entry.file for entry in entries if not any(entry.sample.splits)]:
+        notes.append(f"Packed with no split, since nothing gives them one: {examples(unlisted)}.")
+    return Listing("ucf101", hold_out(entries, "val"), {"class": classes}, notes)
