@@ -1,0 +1,46 @@
+"""`python -m train.evaluate`: the command line of testing."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from streamvid import cli
+from train import options as shared
+
+
+def _parser() -> cli.Parser:
+    description = "Test a checkpoint on shards. Several checkpoints are averaged with equal weights."
+    parser = cli.Parser(prog="python -m train.evaluate", description=description)
+    parser.add_argument("checkpoints", nargs="+", type=Path, metavar="CHECKPOINT", help="best.pt or last.pt")
+    shared.add_stream(parser)
+    parser.add_argument("--split", default="test", help="the split to test, or all")
+    parser.add_argument(
+        "--fold",
+        type=cli.positive,
+        metavar="N",
+        help="which of the dataset's official splits (default: the checkpoint's)",
+    )
+    shared.add_views(parser)
+    parser.add_argument("--gap", action="store_true", help="also test the training split, for the train-test gap")
+    parser.add_argument("--confusion", type=Path, metavar="PNG", help="draw the confusion matrix (default: not drawn)")
+    parser.add_argument("--json", action="store_true", help="print the results as JSON, with accuracies from 0 to 1")
+    parser.add_argument(
+        "--batch-size", type=cli.positive, metavar="N", help="per rank (default: 32 on CUDA, otherwise 8)"
+    )
+    shared.add_machine(parser)
+    return parser
+
+
+def _evaluate(options: argparse.Namespace) -> None:
+    from train.evaluation import evaluate
+
+    evaluate(options)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
+    cli.run(lambda: _evaluate(options))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,158 @@
+"""From `train.run`'s options to a running loop."""
+
+import argparse
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import streamvid as sv
+from train import ranks as job
+from train.checkpoint import Checkpoint
+from train.loop import Training
+from train.recipes import PRESETS, Recipe, TestView
+from train.run_folder import RunFolder
+from train.stepper import Stepper
+
+
+def _changes(options: argparse.Namespace) -> dict[str, object]:
+    return {name: value for name in options.recipe_options if (value := getattr(options, name)) is not None}
+
+
+def _changed(recipe: Recipe, options: argparse.Namespace) -> Recipe:
+    for name in _changes(options).keys() - vars(recipe).keys():
+        raise sv.InputError(f"--{name.replace('_', '-')} does not apply to the {recipe.name} recipe.")
+    return dataclasses.replace(recipe, **_changes(options))  # type: ignore[arg-type]
+
+
+def _require_unchanged(path: Path, was: Mapping[str, object], asked: dict[str, object]) -> None:
+    for name, value in asked.items():
+        if value is not None and value != was[name]:
+            raise sv.InputError(
+                f"{path} was trained with --{name.replace('_', '-')} {was[name]}, not {value}. Leave the option out."
+            )
+
+
+def _training_actions(data: sv.Dataset) -> list[list[int]]:
+    if not {"verb", "noun"} <= data.labels.keys():
+        return []
+    pairs = np.unique(np.stack([data.labels["verb"], data.labels["noun"]], 1), axis=0)
+    return pairs[(pairs >= 0).all(1)].tolist()
+
+
+def _new_run(options: argparse.Namespace, ranks: job.Ranks) -> tuple[Checkpoint, sv.Dataset, RunFolder]:
+    fold = options.fold or 1
+    data = sv.Dataset(options.stream, "train", fold=fold)
+    if not any((column >= 0).any() for column in data.labels.values()):
+        raise sv.InputError("The training videos have no labels. Pack them from class folders, or with --annotations.")
+    source = Checkpoint.load(options.init) if options.init else None
+    if source is not None:
+        was = {"recipe": source.recipe.name, "preset": source.recipe.preset}
+        _require_unchanged(options.init, was, {"recipe": options.recipe, "preset": options.preset})
+    name = options.recipe or ("tcdc" if data.classes else "chunks")
+    recipe = _changed(source.recipe if source else PRESETS[name][options.preset or "paper"], options)
+    folder = RunFolder(options.out or Path("runs", f"{recipe.name}-{recipe.preset}"))
+    if ranks.any(folder.holds_a_run())[0] and not options.overwrite:
+        raise sv.InputError(f"{folder.path} holds an earlier run. Pass --resume, --overwrite or another --out.")
+
+    torch.manual_seed(recipe.seed)
+    actions = _training_actions(data)
+    model = recipe.model(data.label_classes, actions)
+    weights = model.state_dict()
+    if source is not None:
+        # A last layer is for its own classes, even if the new ones are as many.
+        fresh = () if source.classes == data.label_classes else model.last_layers()
+        fitting = {
+            key: value
+            for key, value in source.weights.items()
+            if key in weights and value.shape == weights[key].shape and not key.startswith(fresh)
+        }
+        if not fitting:
+            raise sv.InputError(f"No weights of {options.init} fit this model.")
+        ranks.say(f"Fine-tuning: {len(fitting)} of {len(weights)} tensors come from {options.init}.")
+        weights |= fitting
+    return Checkpoint(recipe, data.label_classes, actions, fold, weights), data, folder
+
+
+def _resumed_run(options: argparse.Namespace) -> tuple[Checkpoint, sv.Dataset, RunFolder]:
+    if options.resume is not True:
+        path = RunFolder(options.resume).last if options.resume.is_dir() else options.resume
+    elif options.out:
+        path = RunFolder(options.out).last
+    else:
+        found = sorted(Path("runs").glob(f"{options.recipe or '*'}-{options.preset or '*'}/last.pt"))
+        if len(found) != 1:
+            raise sv.InputError(f"runs/ holds {len(found)} runs that could be resumed. Name one with --out.")
+        path = found[0]
+    if not path.exists():
+        raise sv.InputError(f"{path} does not exist, so there is nothing to resume.")
+    folder = RunFolder(options.out or path.parent)
+    if folder.holds_a_run() and folder.last.resolve() != path.resolve():
+        raise sv.InputError(
+            f"Resuming {path} would replace the run in {folder.path}. Resume its last.pt, or choose another --out."
+        )
+    start = Checkpoint.load(path)
+    if start.progress is None:
+        raise sv.InputError(f"{path} holds only weights. Resume from last.pt, or fine-tune with --init.")
+    recipe = _changed(start.recipe, options)
+    asked = {
+        **_changes(options),
+        "epochs": None,
+        "recipe": options.recipe,
+        "preset": options.preset,
+        "fold": options.fold,
+    }
+    _require_unchanged(path, {**vars(start.recipe), "recipe": recipe.name, "fold": start.fold}, asked)
+    data = sv.Dataset(options.stream, "train", fold=start.fold)
+    start.require_classes(data, path)
+    return dataclasses.replace(start, recipe=recipe), data, folder
+
+
+def launch(options: argparse.Namespace) -> None:
+    with job.join(options.device) as ranks, contextlib.ExitStack() as loaders:
+        start, data, folder = _resumed_run(options) if options.resume else _new_run(options, ranks)
+        recipe, device = start.recipe, ranks.device
+        stepper = Stepper(start.model(device), recipe, ranks, compiled=options.compile)
+        start.weights = {}
+        loading = {"batch_size": stepper.batch_size, "device": device, "workers": options.workers}
+        train, val = loaders.enter_context(recipe.loader(data, None, on_error=options.on_error, **loading)), None
+        if "val" in data.splits:
+            val = loaders.enter_context(recipe.loader(data.subset("val"), TestView(), **loading))
+        training = Training(start, stepper, train, val, folder, ranks)
+
+        parameters = sum(parameter.numel() for parameter in stepper.model.parameters())
+        ranks.say(
+            f"Recipe {recipe.name}, preset {recipe.preset}: {parameters:,} parameters, on {ranks.count} x {device}."
+        )
+        ranks.say(
+            f"{len(data):,} training and {data.splits.get('val', 0):,} validation videos. Writing to {folder.path}."
+        )
+        if device.type == "cpu" and recipe.preset == "paper":
+            ranks.say("This run is on the CPU, where the paper preset takes days or more. --preset small suits a CPU.")
+        if val is None:
+            ranks.say("There is no val split, so the training loss steers the schedule and picks best.pt.")
+        if ranks.is_first:
+            if options.overwrite:
+                folder.clear()
+            folder.write_settings(
+                {
+                    "recipe": recipe.name,
+                    **vars(recipe),
+                    "fold": start.fold,
+                    "ranks": ranks.count,
+                    "device": str(device),
+                    "videos": len(data),
+                    "data_fingerprint": data.fingerprint,
+                }
+            )
+        signal = training.run(options.max_steps, options.save_every)
+        ranks.say(
+            f"{'Stopped; --resume goes on from here' if signal else 'Done'}. Saved {folder.last} and {folder.best}."
+        )
+        ranks.any(False)  # Under torchrun, a rank that left early would have the first one killed while it saves.
+    if signal:
+        sys.exit(128 + signal)

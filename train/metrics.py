@@ -1,0 +1,40 @@
+"""Accuracy figures, from probabilities (videos, classes) and targets (videos,). Unlabelled videos are left out."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import Tensor
+
+from train.models.classifier import NO_TARGET
+
+
+def top_k(probabilities: Tensor, targets: Tensor, k: int) -> float:
+    """The share of videos whose target is among the k likeliest classes."""
+    best = probabilities.topk(min(k, probabilities.shape[1])).indices
+    return (best == targets[:, None]).any(1)[targets != NO_TARGET].double().mean().item()
+
+
+def per_class(probabilities: Tensor, targets: Tensor, names: Sequence[str]) -> dict[str, float]:
+    """Top-1 accuracy for each class that occurs."""
+    right = (probabilities.argmax(1) == targets).double()
+    return {names[number]: right[targets == number].mean().item() for number in targets[targets >= 0].unique().tolist()}
+
+
+def draw_confusion(probabilities: Tensor, targets: Tensor, names: Sequence[str], path: Path) -> None:
+    """Save a PNG of the confusion matrix over the classes that occur or are predicted."""
+    from matplotlib.figure import Figure
+    from sklearn.metrics import confusion_matrix
+
+    truth, guesses = targets[targets >= 0].tolist(), probabilities.argmax(1)[targets >= 0].tolist()
+    shown = sorted({*truth, *guesses})
+    side = min(4 + 0.14 * len(shown), 30)
+    figure = Figure((side + 1, side), layout="constrained")
+    axes = figure.subplots()
+    matrix = confusion_matrix(truth, guesses, labels=shown, normalize="true")
+    figure.colorbar(axes.imshow(matrix, cmap="Blues", vmin=0, vmax=1), label="share of the true class", shrink=0.7)
+    labels = [names[number] for number in shown]
+    axes.set_xticks(range(len(shown)), labels, rotation=90, fontsize=8, parse_math=False)
+    axes.set_yticks(range(len(shown)), labels, fontsize=8, parse_math=False)
+    axes.set(xlabel="predicted", ylabel="true")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=110, format="png")

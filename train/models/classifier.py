@@ -1,0 +1,43 @@
+"""What training and evaluation ask of a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+NO_TARGET = -1  # The video has no label.
+UNSEEN = -2  # Its label is one that the head cannot predict: always wrong, and left out of the loss.
+
+
+def network_input(clips: Tensor) -> Tensor:
+    """From a loader's (B, T, C, H, W) to float (B, C, T, H, W), channels last. Bytes become -1..1."""
+    values = clips.transpose(1, 2).to(torch.float32, memory_format=torch.channels_last_3d)
+    return values.div_(127.5).sub_(1) if clips.dtype == torch.uint8 else values
+
+
+class Classifier(nn.Module, ABC):
+    """Maps a batch's outputs to float32 log-probabilities, (B, classes) for each head."""
+
+    loss_weights: dict[str, float]  # By head.
+    reported: tuple[str, ...]  # The heads that are predictions. The last gives the headline accuracy.
+
+    def last_layers(self) -> tuple[str, ...]:
+        """How the names of the weights that depend on the classes start."""
+        return tuple(f"{name}." for name, module in self.named_modules() if module in self._last_layers())
+
+    @abstractmethod
+    def _last_layers(self) -> list[nn.Module]: ...
+
+    def targets(self, labels: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Each head's right answers."""
+        return dict.fromkeys(self.loss_weights, labels["class"])
+
+    def losses(self, scores: Mapping[str, Tensor], targets: Mapping[str, Tensor]) -> Tensor:
+        """Each sample's weighted sum of negative log-likelihoods."""
+        terms = [
+            weight
+            * nn.functional.nll_loss(scores[head], targets[head].clamp_min(-1), ignore_index=-1, reduction="none")
+            for head, weight in self.loss_weights.items()
+        ]
+        return torch.stack(terms).sum(0)

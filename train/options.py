@@ -1,0 +1,26 @@
+"""Command-line options that several commands share. It imports nothing heavy, so that `--help` is quick."""
+
+from streamvid import cli
+
+
+def add_stream(parser: cli.Parser) -> None:
+    parser.add_argument(
+        "--stream", nargs="+", required=True, metavar="PATTERN", help="the shards, such as 'shards/<000..099>.tar'"
+    )
+
+
+def add_machine(parser: cli.Parser) -> None:
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    parser.add_argument(
+        "--workers",
+        type=cli.number(int, 0),
+        metavar="N",
+        help="decoding processes per rank (default: one per core, up to 16)",
+    )
+
+
+def add_views(parser: cli.Parser) -> None:
+    parser.add_argument(
+        "--clips", type=cli.positive, metavar="N", help="looks at each video in time (default: the recipe's)"
+    )
+    parser.add_argument("--crops", type=int, choices=(1, 5), help="the centre alone, or with the corners (default: 5)")

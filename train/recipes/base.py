@@ -1,0 +1,82 @@
+"""What every recipe has: its optimiser, its schedule, and the way it is tested."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+
+import streamvid as sv
+from streamvid import transforms as T
+from train.models.classifier import Classifier
+
+Classes = Mapping[str, Sequence[str]]
+_PATIENCE = 10
+_STEP_EPOCHS = 200
+
+
+@dataclass(frozen=True)
+class TestView:
+    """One look at each video: when, from 0 to 1, and which of the centre and four corners."""
+
+    at: float = 0.5
+    place: int = 0
+
+    def crop(self, side: int) -> T.FixedCrop:
+        return T.FixedCrop(side, *T.FIVE_PLACES[self.place])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(ABC):
+    """All that decides a run's model and training. A checkpoint stores these fields."""
+
+    name: ClassVar[str]
+    preset: str
+    epochs: int
+    batch_size: int  # Over all ranks.
+    optimizer: str  # "sgd" or "adamw".
+    lr: float
+    weight_decay: float
+    schedule: str  # "plateau", "step" or "cosine".
+    size: int  # The short side that frames are scaled to.
+    crop: int
+    test_clips: int
+    test_crops: int = 5
+    seed: int = 0
+
+    @abstractmethod
+    def model(self, classes: Classes, actions: Sequence[Sequence[int]]) -> Classifier:
+        """`actions` are the (verb, noun) pairs of the training split."""
+
+    @abstractmethod
+    def pipeline(self, view: TestView | None) -> dict[str, Any]:
+        """A loader's sampler, transforms and outputs: for testing or, with no view, for training."""
+
+    def loader(self, data: sv.Dataset, view: TestView | None, **options: Any) -> sv.Loader:
+        return sv.Loader(data, size=self.size, shuffle=view is None, seed=self.seed, **self.pipeline(view), **options)
+
+    def views(self, clips: int | None = None, crops: int | None = None) -> list[TestView]:
+        clips = clips or self.test_clips
+        return [TestView((i + 0.5) / clips, place) for i in range(clips) for place in range(crops or self.test_crops)]
+
+    def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+        if self.optimizer == "adamw":
+            return torch.optim.AdamW(parameters, self.lr, weight_decay=self.weight_decay, fused=True)
+        return torch.optim.SGD(parameters, self.lr, momentum=0.9, weight_decay=self.weight_decay)
+
+    def rate(self, epoch: float, losses: Sequence[float]) -> float:
+        """The learning rate at a fractional epoch, given the finished epochs' validation losses."""
+        if self.schedule == "cosine":
+            progress = epoch / self.epochs
+            return self.lr * min(0.1 + progress / 0.05, 1) * (1 + math.cos(math.pi * progress)) / 2
+        if self.schedule == "step":
+            return self.lr * 0.1 ** (epoch // _STEP_EPOCHS)
+        rate, best, waited = self.lr, math.inf, 0
+        for loss in losses:
+            best, waited = (loss, 0) if loss < best else (best, waited + 1)
+            if waited == _PATIENCE:
+                rate, waited = rate / 10, 0
+        return rate
