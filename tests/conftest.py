@@ -1,0 +1,99 @@
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+import streamvid as sv
+from shards_tool.__main__ import main as shards_tool
+from streamvid.ops import backend, cuda
+from tests.support import cuda_host, videos
+from tests.support.commands import succeeds
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-cuda", action="store_true", help="fail, rather than skip, CUDA tests with no GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        (pytest.fail if item.config.getoption("--require-cuda") else pytest.skip)("no CUDA device")
+
+
+@pytest.fixture(params=["host", pytest.param("gpu", marks=pytest.mark.cuda)])
+def with_cuda_kernels(request):
+    """Calls an op through the CUDA kernels, on a GPU or executed on the host. Tensors go in and out on the CPU."""
+
+    def call(op, *args, **options):
+        with contextlib.ExitStack() as stack:
+            if request.param == "host":
+                patch = stack.enter_context(pytest.MonkeyPatch.context())
+                patch.setattr(backend, "uses_cuda", lambda _: True)
+                patch.setattr(cuda, "_run", cuda_host.run_on_host)
+            return backend._moved(
+                op(*backend._moved(args, "cpu" if request.param == "host" else "cuda"), **options), "cpu"
+            )
+
+    if request.param == "host" and not shutil.which("g++"):
+        pytest.skip("no g++")
+    return call
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("STREAMVID_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("STREAMVID_TEST_DATA names no folder")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def real_shards(real_data, tmp_path_factory):
+    out = tmp_path_factory.mktemp("ucf101")
+    succeeds(shards_tool, "pack", real_data / "ucf101", "--out", out)
+    return out
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    """24 numbered clips of 20 to 43 frames, in three classes and eight groups, named like UCF101's."""
+    folder = tmp_path_factory.mktemp("clips") / "videos"
+    for seed, (name, group) in enumerate((n, g) for n in ("apple", "Berry", "cherry") for g in (1, 2, *range(8, 14))):
+        videos.write_numbered(folder / name / f"v_{name}_g{group:02d}_c01.mp4", 20 + seed, seed=seed, g=8, crf=14)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shards(clips):
+    """`clips` in four shards. Tests that change them take `own_shards`."""
+    succeeds(shards_tool, "pack", clips, "--out", clips.parent / "shards", "--shards", 4)
+    return clips.parent / "shards"
+
+
+@pytest.fixture
+def own_shards(shards, tmp_path):
+    return shutil.copytree(shards, tmp_path / "shards")
+
+
+@pytest.fixture(scope="session")
+def data(shards):
+    return sv.Dataset(shards)
+
+
+@pytest.fixture
+def dataset_of(tmp_path):
+    """Packs video files, in order, into a Dataset."""
+
+    def pack(*paths):
+        with sv.ShardWriter(tmp_path / "packed", overwrite=True) as writer:
+            for path in paths:
+                writer.write(path)
+        return sv.Dataset(writer.pattern)
+
+    return pack

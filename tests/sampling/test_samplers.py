@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import streamvid as sv
+
+counts = st.integers(1, 8)
+samplers = st.builds(sv.Clip, counts, counts) | st.builds(sv.Segments, counts) | st.builds(sv.Bursts, counts, counts)
+
+
+def choose(sampler, frames, seed=None):
+    return sampler.choose(np.arange(frames) / 25, None if seed is None else np.random.default_rng(seed))[1].tolist()
+
+
+def test_without_shuffling_frames_are_centred():
+    assert choose(sv.Clip(4, 2), 21) == [7, 9, 11, 13]
+    assert choose(sv.Segments(3), 33) == [5, 16, 27]
+    assert choose(sv.Bursts(2, 3), 22) == [4, 5, 6, 15, 16, 17]
+    assert (choose(sv.Clip(2, at=0), 9), choose(sv.Clip(2, at=1), 9)) == ([0, 1], [7, 8])
+
+
+def test_short_videos_repeat_frames():
+    assert choose(sv.Clip(5), 3, seed=1) == [0, 1, 2, 2, 2]
+    assert choose(sv.Segments(4), 2, seed=1) == [0, 0, 1, 1]
+    assert choose(sv.Bursts(3, 3), 5, seed=1) == [0, 1, 2, 1, 2, 3, 2, 3, 4]
+    assert choose(sv.EveryFrame(at_least=3), 2) == [0, 1, 1]
+
+
+def test_random_clips_reach_both_ends():
+    assert {choose(sv.Clip(4), 9, seed)[0] for seed in range(100)} == set(range(6))
+
+
+@given(counts, st.integers(8, 200), st.integers(0, 99))
+def test_segments_take_one_frame_from_each_part(count, frames, seed):
+    for part, number in enumerate(choose(sv.Segments(count), frames, seed)):
+        assert part * frames // count <= number < (part + 1) * frames // count
+
+
+@given(samplers, st.integers(1, 90), st.sets(st.integers(-4, 4)), st.integers(0, 9))
+def test_neighbours_are_held_and_do_not_move_the_sampled_frames(sampler, frames, others, seed):
+    neighbours = tuple(sorted({0, *others}))
+    layout, numbers = sampler.choose(np.arange(frames) / 25, np.random.default_rng(seed), neighbours)
+    sampled = np.array(choose(sampler, frames, seed))
+    inside = sampled < frames - 1
+    assert (numbers[layout.slots()[:, 0]] == sampled).all()
+    assert (numbers[layout.slots(neighbours)] == np.add.outer(sampled, neighbours).clip(0, frames - 1))[inside].all()
+
+
+@pytest.mark.parametrize(("rate", "expected"), [(10, [0, 1, 2, 3]), (30, [0, 3, 6, 9]), (5, [0, 0, 1, 1])])
+def test_fps_gives_the_same_time_per_step_at_any_rate(rate, expected):
+    seconds = 7 + (np.arange(2 * rate) / rate).round(3)
+    assert sv.Clip(4, fps=10, at=0).choose(seconds, None)[1].tolist() == expected
+
+
+@pytest.mark.parametrize("make", [lambda: sv.Clip(0), lambda: sv.Segments(1.5), lambda: sv.Clip(2, fps=0)])
+def test_wrong_arguments_are_refused(make):
+    with pytest.raises(ValueError, match="must be"):
+        make()

@@ -1,0 +1,116 @@
+// Just enough of CUDA to run the kernel sources on the host. Each thread of a block is a fibre, and barriers and
+// shuffles switch between them. Odd blocks run their threads backwards, to expose a missing barrier.
+
+#include <ucontext.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __shared__ static
+#define __launch_bounds__(...)
+
+using std::max;
+using std::min;
+
+struct Dim { unsigned x; };
+static Dim threadIdx, blockIdx, blockDim;
+
+namespace shim {
+constexpr int MOST_THREADS = 1024, STACK = 1 << 16;
+static ucontext_t scheduler, fibres[MOST_THREADS];
+static std::vector<char> stacks(MOST_THREADS * STACK);
+static bool finished[MOST_THREADS];
+static std::function<void()> body;
+static long events;
+
+struct Barrier {
+    unsigned waiting = 0, generation = 0;
+    void wait(unsigned count) {
+        const unsigned mine = generation;
+        ++events;
+        if (++waiting == count) waiting = 0, ++generation;
+        while (generation == mine) swapcontext(&fibres[threadIdx.x], &scheduler);
+    }
+};
+static Barrier block_barrier, warp_barriers[MOST_THREADS / 32];
+static uint64_t exchanged[MOST_THREADS];
+
+static void start() { body(), finished[threadIdx.x] = true, ++events; }
+
+// Returns false if some threads wait at a barrier that the others never reach.
+static bool run_block() {
+    block_barrier = {};
+    std::fill_n(warp_barriers, MOST_THREADS / 32, Barrier{});
+    for (unsigned t = 0; t < blockDim.x; ++t) {
+        getcontext(&fibres[t]);
+        fibres[t].uc_stack = {&stacks[t * STACK], 0, STACK};
+        fibres[t].uc_link = &scheduler;
+        makecontext(&fibres[t], start, 0);
+        finished[t] = false;
+    }
+    for (long before = -1; before != events;) {
+        before = events;
+        for (unsigned i = 0; i < blockDim.x; ++i) {
+            threadIdx.x = blockIdx.x % 2 ? blockDim.x - 1 - i : i;
+            if (!finished[threadIdx.x]) swapcontext(&scheduler, &fibres[threadIdx.x]);
+        }
+    }
+    return std::all_of(finished, finished + blockDim.x, [](bool done) { return done; });
+}
+
+template <class Value>
+Value read(const uint64_t* slot) {
+    Value value;
+    std::memcpy(&value, slot, sizeof value);
+    return value;
+}
+
+template <class Value>
+constexpr char kind = std::is_pointer_v<Value> ? 'u' : std::is_same_v<Value, float> ? 'f' : std::is_same_v<Value, int> ? 'i' : '?';
+
+template <class... Args, size_t... I>
+int launch(void (*kernel)(Args...), int blocks, int threads, const uint64_t* slots, const char* kinds, std::index_sequence<I...>) {
+    const char expected[] = {kind<Args>..., 0};
+    if (std::strcmp(expected, kinds)) return 1;
+    body = [=] { kernel(read<Args>(slots + I)...); };
+    blockDim.x = threads;
+    for (blockIdx.x = 0; blockIdx.x < (unsigned)blocks; ++blockIdx.x)
+        if (!run_block()) return 2;
+    return 0;
+}
+
+template <class... Args>
+int launch(void (*kernel)(Args...), int blocks, int threads, const uint64_t* slots, const char* kinds) {
+    return launch(kernel, blocks, threads, slots, kinds, std::index_sequence_for<Args...>());
+}
+}  // namespace shim
+
+inline void __syncthreads() { shim::block_barrier.wait(blockDim.x); }
+
+template <class Value>
+Value __shfl_xor_sync(unsigned, Value value, int distance) {
+    shim::Barrier& barrier = shim::warp_barriers[threadIdx.x / 32];
+    std::memcpy(&shim::exchanged[threadIdx.x], &value, sizeof value);
+    barrier.wait(32);
+    value = shim::read<Value>(&shim::exchanged[threadIdx.x ^ distance]);
+    barrier.wait(32);
+    return value;
+}
+
+inline float rsqrtf(float a) { return 1.0f / std::sqrt(a); }
+inline float __fdividef(float a, float b) { return a / b; }
+inline int __popcll(unsigned long long a) { return __builtin_popcountll(a); }
+
+#define EXPORT(name)                                                                                 \
+    extern "C" int launch_##name(int blocks, int threads, const uint64_t* slots, const char* kinds) { \
+        return shim::launch(name, blocks, threads, slots, kinds);                                    \
+    }
