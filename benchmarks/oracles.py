@@ -50,3 +50,43 @@ def middlebury(folder: Path) -> list[tuple[Tensor, Tensor, Tensor]]:
 
 def endpoint_error(flow: Tensor, truth: Tensor) -> float:
     return (flow - truth).norm(dim=-3).nanmean().item()
+
+
+def grey(frames: Tensor) -> list[NDArray[np.uint8]]:
+    return [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames.permute(0, 2, 3, 1).contiguous().numpy()]
+
+
+def opencv_homographies(name: str, sources: list[NDArray[np.uint8]], target: NDArray[np.uint8]) -> NDArray[np.float64]:
+    """From each grey source to the target, by "sift" (1,000) or "orb" (500), cross-checking and MAGSAC."""
+    detector, norm = (cv2.SIFT_create(1000), cv2.NORM_L2) if name == "sift" else (cv2.ORB_create(500), cv2.NORM_HAMMING)
+    target_points, target_descriptors = detector.detectAndCompute(target, None)
+    matrices = np.tile(np.eye(3), (len(sources), 1, 1))
+    for n, source in enumerate(sources):
+        points, descriptors = detector.detectAndCompute(source, None)
+        matches = cv2.BFMatcher(norm, True).match(descriptors, target_descriptors) if points and target_points else []
+        if len(matches) >= 4:
+            pairs = np.array([(points[m.queryIdx].pt, target_points[m.trainIdx].pt) for m in matches])
+            found, _ = cv2.findHomography(pairs[:, 0], pairs[:, 1], cv2.USAC_MAGSAC, 3.0)
+            matrices[n] = matrices[n] if found is None else found
+    return matrices
+
+
+def residual(sources: list[NDArray[np.uint8]], target: NDArray[np.uint8], matrices: Any) -> float:
+    """The mean absolute grey difference over the overlap, after warping each source onto the target."""
+    errors = []
+    for source, matrix in zip(sources, np.asarray(matrices, float), strict=True):
+        warped, inside = (
+            cv2.warpPerspective(image, matrix, target.shape[::-1]) for image in (source, np.full_like(source, 255))
+        )
+        overlap = inside == 255
+        errors.append(
+            cv2.absdiff(warped, target)[overlap].mean() if overlap.any() else cv2.absdiff(source, target).mean()
+        )
+    return float(np.mean(errors))
+
+
+def corner_error(matrix: Any, truth: Any, size: tuple[int, int]) -> float:
+    """The mean distance between where two homographies put the corners of a (height, width) frame."""
+    corners = np.array([[[0, 0], [1, 0], [1, 1], [0, 1]]], float) * (size[1] - 1, size[0] - 1)
+    a, b = (cv2.perspectiveTransform(corners, np.asarray(one, float)) for one in (matrix, truth))
+    return float(np.linalg.norm(a - b, axis=-1).mean())

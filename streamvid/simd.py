@@ -231,6 +231,16 @@ def load_some(array: Any, index: int, count: int) -> Any:
 
 
 @helper
+def load_grey(frames: Any, index: int, channels: int, plane: int, count: int) -> Any:
+    """Like `load_some`, but of the luma if there are three channels, `plane` elements apart."""
+    value = load_some(frames, index, count)
+    if channels == 3:
+        green, blue = load_some(frames, index + plane, count), load_some(frames, index + 2 * plane, count)
+        return 0.299 * value + 0.587 * green + 0.114 * blue
+    return value
+
+
+@helper
 def store_some(array: Any, index: int, vector: Any, count: int) -> None:
     """Like `store`, but writes at most `count` elements."""
     if count >= LANES:

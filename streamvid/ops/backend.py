@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,7 +35,8 @@ def op(function: Op) -> Op:
 
     @functools.wraps(function)
     def call(*args: Any, **options: Any) -> Any:
-        device = next((arg.device for arg in (*args, *options.values()) if isinstance(arg, Tensor)), None)
+        parts = [part for arg in (*args, *options.values()) for part in (arg if isinstance(arg, tuple) else (arg,))]
+        device = next((part.device for part in parts if isinstance(part, Tensor)), None)
         if device is None:
             raise TypeError(f"{function.__name__} takes torch tensors. Convert arrays with torch.from_numpy.")
         if device.type not in ("cpu", "cuda", "meta"):
@@ -61,6 +63,21 @@ def in_threads(work: Callable[[slice], object], count: int, *, most: int | None 
         return
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(work, parts))
+
+
+def in_chunks(work: Callable[[slice], object], count: int, on_cuda: bool, *, cuda: int, cpu: int) -> None:
+    """Call `work` on slices of range(count): of `cuda` items in turn, or of `cpu` items on threads."""
+    if not on_cuda:
+        in_threads(work, count, most=max(cpu, 1))
+        return
+    for start in range(0, count, max(cuda, 1)):
+        work(slice(start, start + max(cuda, 1)))
+
+
+def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """Host numbers as a tensor on `device`, without waiting for the device."""
+    tensor = torch.as_tensor(np.asarray(values), dtype=dtype)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 def check_frames(name: str, frames: Tensor) -> None:

@@ -13,6 +13,14 @@ typedef long long i64;
     const int i = blockIdx.x % blocks_per_image * THREADS + threadIdx.x; \
     if (i >= (pixels)) return
 
+#ifdef PACK
+// Neighbouring pixels that move to or from memory as one.
+template <class Value>
+struct alignas(PACK * sizeof(Value)) Pack {
+    Value at[PACK];
+};
+#endif
+
 // NaN becomes `low`, so a clamped coordinate is always safe to read from.
 DEVICE float clamp(float a, float low, float high) { return fminf(fmaxf(a, low), high); }
 

@@ -2,6 +2,7 @@
 
 from streamvid.transforms.colour import Normalize
 from streamvid.transforms.context import Context
+from streamvid.transforms.ego import EgoChunks
 from streamvid.transforms.geometry import FIVE_PLACES, CenterCrop, CornerCrop, FixedCrop, RandomCrop, RandomFlip
 from streamvid.transforms.outputs import RGB, Flow, FlowGuided, RankPool
 from streamvid.transforms.scene import Output
@@ -12,6 +13,7 @@ __all__ = [
     "CenterCrop",
     "Context",
     "CornerCrop",
+    "EgoChunks",
     "FixedCrop",
     "Flow",
     "FlowGuided",

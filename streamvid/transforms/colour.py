@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from streamvid.transforms.context import Context, upload
+from streamvid.ops.backend import upload
+from streamvid.transforms.context import Context
 
 
 class Normalize:

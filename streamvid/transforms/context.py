@@ -3,19 +3,13 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from streamvid.ops.backend import upload
 from streamvid.sampling import generator
-
-
-def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """Host numbers as a tensor on `device`, without waiting for the device."""
-    tensor = torch.as_tensor(np.asarray(values), dtype=dtype)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from torch import Tensor
 from streamvid import ops
 from streamvid.errors import require_positive
 from streamvid.ops import flow, rank
-from streamvid.transforms.context import upload
+from streamvid.ops.backend import upload
 from streamvid.transforms.scene import Output, Scene, Stabiliser
 
 

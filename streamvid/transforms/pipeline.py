@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from streamvid.errors import InputError, require_positive
 from streamvid.sampling import Layout, Size, View, generator
 from streamvid.transforms.colour import Normalize
 from streamvid.transforms.context import Context, Transform
@@ -37,6 +39,16 @@ class Framing:
         return (scaled, view) if self.whole else (view, None)
 
 
+def _checked_size(size: Size | None) -> Size | None:
+    if size is None:
+        return None
+    sides = tuple(size) if isinstance(size, Sequence) else (size,)
+    if len(sides) not in (1, 2):
+        raise InputError(f"size must be None, a short side or (height, width), not {size!r}.")
+    require_positive(size=min(sides))
+    return operator.index(sides[0]) if len(sides) == 1 else (operator.index(sides[0]), operator.index(sides[1]))
+
+
 class Pipeline:
     def __init__(self, size: Size | None, transforms: Sequence[Transform], outputs: Outputs | None) -> None:
         self._outputs: Outputs = {"rgb": RGB()} if outputs is None else dict(outputs)
@@ -60,10 +72,10 @@ class Pipeline:
         self._finish = [transform for _, transform in finish]
         self._on_device = [step for step in steps if step not in geometric]
         neighbours = {0}.union(*(output.neighbours for output in derived))
-        self.framing = Framing(size, geometric, tuple(sorted(neighbours)), whole)
+        self.framing = Framing(_checked_size(size), geometric, tuple(sorted(neighbours)), whole)
 
     def run(
-        self, pixels: Tensor, layout: Layout, views: Sequence[View] | None, seconds: NDArray[np.float64], ctx: Context
+        self, pixels: Tensor, layout: Layout, views: Sequence[View] | None, numbers: NDArray[np.int64], ctx: Context
     ) -> dict[str, Tensor]:
         """The outputs for decoded frames (B, held, 3, H, W)."""
         # Outputs find frames by their place, and a stabiliser's views were drawn for the decoded size.
@@ -76,7 +88,7 @@ class Pipeline:
                     f"{transform!r} must return a tensor whose shape starts {tuple(pixels.shape[:kept])}, not {got}."
                 )
             pixels = result
-        scene = Scene(Frames(pixels, layout, (layout.runs * layout.length,)), views, seconds, self._finish, ctx)
+        scene = Scene(Frames(pixels, layout, (layout.runs * layout.length,)), views, numbers, self._finish, ctx)
         results = {}
         for name, output in self._outputs.items():
             if not isinstance(output, Output):
@@ -85,5 +97,5 @@ class Pipeline:
                 continue
             results[name] = scene.get(output)
             if output.stabiliser is not None:
-                results |= {f"{name}.{key}": value for key, value in output.stabiliser.extras(scene).items()}
+                results |= {f"{name}.{key}": value for key, value in scene.stabilised(output.stabiliser)[1].items()}
         return results

@@ -10,8 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from streamvid.ops.backend import upload
 from streamvid.sampling import Layout, View
-from streamvid.transforms.context import Context, Transform, upload
+from streamvid.transforms.context import Context, Transform
 from streamvid.transforms.geometry import cut
 
 Result = TypeVar("Result")
@@ -61,12 +62,12 @@ class Scene:
         self,
         whole: Frames,
         views: Sequence[View] | None,
-        seconds: NDArray[np.float64],
+        frame_numbers: NDArray[np.int64],
         finish: Sequence[Transform],
         ctx: Context,
     ) -> None:
         self.whole, self.views, self.finish, self.ctx = whole, views, finish, ctx
-        self.seconds = seconds  # (B, sampled frames)
+        self.frame_numbers = frame_numbers  # (B, sampled frames)
         self._results: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, compute: Callable[[], Result]) -> Result:
@@ -78,10 +79,13 @@ class Scene:
         """An output's tensor. Equal outputs are computed once."""
         return self.once(output, lambda: output.compute(self))
 
+    def stabilised(self, by: "Stabiliser") -> tuple[Frames, dict[str, Tensor]]:
+        return self.once(("stabilised", by), lambda: by.stabilise(self))
+
     def frames(self, on: "Stabiliser | None" = None) -> Frames:
         """The augmented frames, or those that `on` makes."""
         if on is not None:
-            return on.stabilise(self)
+            return self.stabilised(on)[0]
         whole, views = self.whole, self.views
         if views is None:
             return whole
@@ -112,8 +116,5 @@ class Stabiliser(Output):
         return self
 
     @abstractmethod
-    def stabilise(self, scene: Scene) -> Frames: ...
-
-    @abstractmethod
-    def extras(self, scene: Scene) -> dict[str, Tensor]:
-        """Tensors that a batch carries beside the output, as `<output's name>.<key>`."""
+    def stabilise(self, scene: Scene) -> tuple[Frames, dict[str, Tensor]]:
+        """The new frames, and tensors that a batch carries beside an output, as `<output's name>.<key>`."""

@@ -23,11 +23,7 @@ def _grey(frames: Any, out: Any, slot: int) -> None:
     size = height * width
     for n in range(count):
         for i in range(0, size, LANES):
-            at = n * channels * size + i
-            value = load_some(frames, at, size - i)
-            if channels == 3:
-                green, blue = load_some(frames, at + size, size - i), load_some(frames, at + 2 * size, size - i)
-                value = 0.299 * value + 0.587 * green + 0.114 * blue
+            value = simd.load_grey(frames, n * channels * size + i, channels, size, size - i)
             store_some(out, (2 * n + slot) * size + i, value, size - i)
 
 

@@ -67,10 +67,6 @@ def tvl1(first: Tensor, second: Tensor, *, settings: TVL1 = TVL1()) -> Tensor:
         else:  # A torch copy would start its own threads inside ours.
             flow.numpy()[part] = result.numpy()
 
-    if on_cuda:
-        step = max(1, _CUDA_CHUNK // (height * width))
-        for start in range(0, count, step):
-            solve(slice(start, start + step))
-    else:
-        backend.in_threads(solve, count, most=max(1, _CPU_CHUNK // (height * width)))
+    pixels = height * width
+    backend.in_chunks(solve, count, on_cuda, cuda=_CUDA_CHUNK // pixels, cpu=_CPU_CHUNK // pixels)
     return flow

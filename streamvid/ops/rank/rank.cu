@@ -12,11 +12,6 @@ typedef u8 Out;
 typedef float Out;
 #endif
 
-template <class Value>
-struct alignas(PACK * sizeof(Value)) Pack {
-    Value at[PACK];
-};
-
 // Walks through a window's prepared frames at one pack of pixels.
 struct Walk {
     const Pack<In>* pixels;

@@ -1,0 +1,152 @@
+"""The steps of `blobs` in Numba. `blobs_torch` says what each computes."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from streamvid import simd
+from streamvid.jit import helper, kernel
+from streamvid.ops.features.found import LARGEST, LENGTH
+from streamvid.simd import LANES, load, load_some
+
+
+@helper
+def _add_grey_row(images: Any, n: int, y: int, line: Any) -> None:
+    _, channels, height, width = images.shape
+    for x in range(0, width, LANES):
+        grey = simd.load_grey(images, (n * channels * height + y) * width + x, channels, height * width, width - x)
+        simd.store(line, x, load(line, x) + grey)
+
+
+@kernel
+def _shrink(images: Any, factor: int, out: Any) -> None:
+    _, height, width = out.shape
+    stride = width + 2
+    line, small = simd.scratch(simd.padded(images.shape[3])), simd.scratch(height * stride + 2 * LANES)
+    for n in range(len(images)):
+        for y in range(height):
+            line[:] = 0
+            for k in range(factor):
+                _add_grey_row(images, n, y * factor + k, line)
+            row = small[y * stride + 1 :]
+            for x in range(width):
+                row[x] = (line[2 * x] + line[2 * x + 1]) * np.float32(0.25) if factor == 2 else line[x]
+            small[y * stride], row[width] = row[0], row[width - 1]
+        for y in range(height):
+            above, here, below = max(y - 1, 0) * stride, y * stride, min(y + 1, height - 1) * stride
+            for x in range(0, width, LANES):
+                value = simd.splat(0)
+                for k in range(3):
+                    column = load(small, above + x + k) + 2 * load(small, here + x + k) + load(small, below + x + k)
+                    value += column * (2 if k == 1 else 1)
+                simd.store_some(out, (n * height + y) * width + x, value / 16, width - x)
+
+
+@helper
+def _peak_shift(before: Any, peak: Any, after: Any) -> Any:
+    return 0.5 * (after - before) / (2 * peak - before - after + 1e-9)
+
+
+@kernel
+def _strongest_blobs(level: Any, cell: int, least: float, places: Any, found: Any) -> None:
+    count, height, width = level.shape
+    stride = simd.padded(width)
+    response, peaks, rows = simd.scratch(height * stride), simd.scratch(stride + LANES), simd.scratch(stride + LANES)
+    for n in range(count):
+        for y in range(2, height - 2):
+            for x in range(2, width - 2, LANES):
+                at, room, down = (n * height + y) * width + x, width - 2 - x, 2 * width
+                twice = 2 * load_some(level, at, room)
+                xx = load_some(level, at + 2, room) + load_some(level, at - 2, room) - twice
+                yy = load_some(level, at + down, room) + load_some(level, at - down, room) - twice
+                xy = load_some(level, at + down + 2, room) + load_some(level, at - down - 2, room)
+                xy = (xy - load_some(level, at + down - 2, room) - load_some(level, at - down + 2, room)) / 4
+                simd.store(response, y * stride + x, xx * yy - xy * xy)
+        slot = 0
+        for top in range(3, height - 3, cell):
+            for x in range(0, width, LANES):
+                best, row = load(response, top * stride + x), simd.splat(top)
+                for y in range(top + 1, min(top + cell, height - 3)):
+                    value = load(response, y * stride + x)
+                    best, row = simd.maximum(value, best), simd.if_less(best, value, y, row)
+                simd.store(peaks, x, best)
+                simd.store(rows, x, row)
+            for left in range(3, width - 3, cell):
+                x = left
+                for other in range(left + 1, min(left + cell, width - 3)):
+                    x = other if peaks[other] > peaks[x] else x
+                peak, at = peaks[x], int(rows[x]) * stride + x
+                west, east, north, south = (
+                    response[at - 1],
+                    response[at + 1],
+                    response[at - stride],
+                    response[at + stride],
+                )
+                if peak > least and peak >= max(west, east, north, south):
+                    found[n, slot] = True
+                    places[n, slot, 0] = x + _peak_shift(west, peak, east)
+                    places[n, slot, 1] = rows[x] + _peak_shift(north, peak, south)
+                slot += 1
+
+
+@kernel
+def _describe(level: Any, places: Any, found: Any, ring: Any, patch: Any, out: Any) -> None:
+    """Lanes are keypoints."""
+    count, height, width = level.shape
+    size, total_weight = patch.shape[1], patch[2].sum()
+    stride = simd.padded(len(found[0]))
+    centres, values, turned = simd.scratch(2 * stride), simd.scratch(simd.padded(size) * LANES), simd.scratch(LANES**2)
+    for n in range(count):
+        slots, start = np.flatnonzero(found[n]), n * height * width
+        for i, slot in enumerate(slots):
+            centres[i], centres[stride + i] = places[n, slot, 0], places[n, slot, 1]
+        for first in range(0, len(slots), LANES):
+            x, y = load(centres, first), load(centres, stride + first)
+            cos, sin = simd.splat(1e-12), simd.splat(0)
+            for k in range(ring.shape[1]):
+                value = simd.bilinear(level, start, height, width, x + ring[0, k], y + ring[1, k])
+                cos, sin = cos + value * ring[0, k], sin + value * ring[1, k]
+            norm = simd.sqrt(cos * cos + sin * sin + 1e-24)
+            cos, sin, mean, energy = cos / norm, sin / norm, simd.splat(0), simd.splat(1e-24)
+            for k in range(size):
+                dx, dy = patch[0, k] * cos - patch[1, k] * sin, patch[0, k] * sin + patch[1, k] * cos
+                value = simd.bilinear(level, start, height, width, x + dx, y + dy)
+                simd.store(values, k * LANES, value)
+                mean += value * (patch[2, k] / total_weight)
+            for k in range(size):
+                value = (load(values, k * LANES) - mean) * patch[2, k]
+                simd.store(values, k * LANES, value)
+                energy += value * value
+            gain = LENGTH / simd.sqrt(energy)
+            for k in range(size):
+                simd.store(
+                    values, k * LANES, simd.clamp(simd.floor(load(values, k * LANES) * gain + 0.5), -LARGEST, LARGEST)
+                )
+            for k in range(0, size, LANES):
+                simd.transpose(values, k * LANES, LANES, turned, 0, LANES)
+                for i in range(min(LANES, len(slots) - first)):
+                    simd.store_some(
+                        out, (n * out.shape[1] + slots[first + i]) * size + k, load(turned, i * LANES), size - k
+                    )
+
+
+def shrink(images: Tensor, factor: int) -> Tensor:
+    out = np.empty((len(images), images.shape[2] // factor, images.shape[3] // factor), np.float32)
+    _shrink(images.numpy(), factor, out)
+    return torch.from_numpy(out)
+
+
+def strongest_blobs(level: Tensor, cell: int, least: float) -> tuple[Tensor, Tensor]:
+    count, height, width = level.shape
+    cells = len(range(3, height - 3, cell)) * len(range(3, width - 3, cell))
+    places, found = np.zeros((count, cells, 2), np.float32), np.zeros((count, cells), bool)
+    _strongest_blobs(level.numpy(), cell, least, places, found)
+    return torch.from_numpy(places), torch.from_numpy(found)
+
+
+def describe(level: Tensor, places: Tensor, found: Tensor, ring: np.ndarray, patch: np.ndarray) -> Tensor:
+    out = np.zeros((*found.shape, patch.shape[1]), np.float32)
+    _describe(level.numpy(), places.numpy(), found.numpy(), ring, patch, out)
+    return torch.from_numpy(out)

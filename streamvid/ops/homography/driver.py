@@ -1,0 +1,71 @@
+"""From frames to homographies, and from homographies to the camera's path."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from streamvid.ops import backend
+from streamvid.ops.features import Extractor, detect_features
+from streamvid.ops.homography.ransac import Homographies, fit_homographies
+from streamvid.ops.matching import match_features
+
+# Frames at a time. On the CPU their matches stay in cache; on CUDA the working memory stays under 1 GB.
+_CPU_CHUNK, _CUDA_CHUNK = 64, 192
+
+
+def _step(frames: Tensor) -> int:
+    return _CUDA_CHUNK if backend.uses_cuda(frames) else _CPU_CHUNK
+
+
+def _joined(parts: list[Homographies]) -> Homographies:
+    return Homographies(*map(torch.cat, zip(*parts, strict=True)))
+
+
+@backend.op
+def estimate_homographies(source: Tensor, target: Tensor, *, features: Extractor = "blobs") -> tuple[Tensor, Tensor]:
+    """Between uint8 frames (N, 1 or 3, H, W): float32 matrices (N, 3, 3) and success flags (N,).
+
+    Each matrix maps source pixels to target pixels; pixel centres are integers. Where no trustworthy fit exists,
+    it is the identity and its flag is false. `features` is as in `detect_features`.
+    """
+    backend.check_frame_pairs(source, target)
+    parts, size = [], (source.shape[2], source.shape[3])
+    for a, b in zip(source.split(_step(source)), target.split(_step(source)), strict=True):
+        parts.append(fit_homographies(match_features(detect_features(a, features), detect_features(b, features)), size))
+    return _joined(parts)[:2]
+
+
+@backend.op
+def homographies_between(clips: Tensor, pairs: list[tuple[int, int]], *, features: Extractor = "blobs") -> Homographies:
+    """Within each clip (B, T, 1 or 3, H, W), between these (source, target) frames. Results are (B, len(pairs), ...).
+
+    A frame's features are found once, however many of the neighbouring pairs use them.
+    """
+    if clips.ndim != 5 or not pairs or not all(0 <= frame < clips.shape[1] for pair in pairs for frame in pair):
+        raise ValueError(f"Expected clips (B, T, C, H, W) and pairs of their frames, not {tuple(clips.shape)}.")
+    count, length = clips.shape[:2]
+    pool, size, parts = clips.flatten(0, 1), (clips.shape[3], clips.shape[4]), []
+    every = (torch.arange(count)[:, None, None] * length + torch.tensor(pairs)).flatten(0, 1)
+    for chunk in every.split(_step(clips)):
+        needed, places = chunk.unique(return_inverse=True)  # On the host.
+        found = detect_features(pool.index_select(0, backend.upload(needed, clips.device)), features)
+        sources, targets = backend.upload(places.T, clips.device)
+        parts.append(fit_homographies(match_features(found.select(sources), found.select(targets)), size))
+    return Homographies(*(values.unflatten(0, (count, len(pairs))) for values in _joined(parts)))
+
+
+@backend.op
+def camera_path(clips: Tensor, *, features: Extractor = "blobs") -> tuple[Tensor, Tensor]:
+    """Where the camera looks in each frame of uint8 clips (B, T, 1 or 3, H, W), in pixels from the first: (B, T, 2).
+
+    Each frame's centre is projected into the frame before, and these steps are added up. A product of
+    homographies would run off to infinity once the head has turned a quarter circle. Also returns the steps'
+    success flags (B, T - 1); a failed step does not move.
+    """
+    count, length, _, height, width = clips.shape
+    if length == 1:
+        return clips.new_zeros((count, 1, 2), dtype=torch.float32), clips.new_zeros((count, 0), dtype=torch.bool)
+    steps = homographies_between(clips, [(t + 1, t) for t in range(length - 1)], features=features)
+    centre = backend.upload([(width - 1) / 2, (height - 1) / 2, 1], clips.device)
+    moved = (steps.matrices * centre).sum(-1)
+    return F.pad((moved[..., :2] / moved[..., 2:] - centre[:2]).cumsum(1), (0, 0, 1, 0)).float(), steps.ok
