@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from streamvid.dataset import Dataset
     from streamvid.loader import Loader
     from streamvid.sampling import Bursts, Clip, EveryFrame, Segments
+    from streamvid.shards import Storage
+    from streamvid.stages import Stages
     from streamvid.writer import ShardWriter
 
 __version__ = "0.1.0"
@@ -25,7 +27,9 @@ __all__ = [
     "Segments",
     "ShardError",
     "ShardWriter",
+    "Stages",
     "StateError",
+    "Storage",
     "StreamvidError",
     "VideoError",
     "ops",
@@ -33,7 +37,14 @@ __all__ = [
 ]
 
 # Names are imported on first use, so that packing never waits for torch.
-_HOMES = {"Batch": "batch", "Dataset": "dataset", "Loader": "loader", "ShardWriter": "writer"}
+_HOMES = {
+    "Batch": "batch",
+    "Dataset": "dataset",
+    "Loader": "loader",
+    "ShardWriter": "writer",
+    "Stages": "stages",
+    "Storage": "shards",
+}
 
 
 def __getattr__(name: str) -> Any:

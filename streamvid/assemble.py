@@ -1,6 +1,6 @@
 """From decoded groups to a Batch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from torch import Tensor
 
 from streamvid.batch import Batch
 from streamvid.errors import InputError
-from streamvid.transforms.context import Context, upload
+from streamvid.ops.backend import upload
+from streamvid.transforms.context import Context
 from streamvid.transforms.pipeline import Pipeline
 from streamvid.worker import Decoder, Group
 
@@ -36,12 +37,12 @@ def assemble(
     decoder: Decoder,
     pipeline: Pipeline,
     epoch: int,
-    labels: Mapping[str, NDArray[Any]],
+    labels_of: Callable[[list[int]], Mapping[str, NDArray[Any]]],
     valid: Sequence[bool],
 ) -> Batch:
     """Run the pipeline on each group, and put the results in the order of the batch's rows.
 
-    `labels` is indexed by sample number, and `valid` by row.
+    `labels_of` maps sample numbers to their labels, and `valid` goes by row.
     """
     device, results = groups[0].pixels.device, []
     for group in groups:
@@ -49,8 +50,8 @@ def assemble(
         if views:
             _require_one_shape("the frames", [shot.source for shot in group.shots], [view.size for view in views])
         ctx = Context(decoder.seed, epoch, tuple(shot.sample for shot in group.shots), decoder.shuffle, device)
-        seconds = np.stack([shot.seconds for shot in group.shots])
-        results.append(pipeline.run(group.pixels, group.layout, views or None, seconds, ctx))
+        numbers = np.stack([shot.numbers for shot in group.shots])
+        results.append(pipeline.run(group.pixels, group.layout, views or None, numbers, ctx))
     shots = [shot for group in groups for shot in group.shots]
     order = np.argsort([shot.row for shot in shots])
     outputs = results[0]
@@ -65,7 +66,7 @@ def assemble(
     samples = [shot.sample for shot in shots]
     return Batch(
         outputs,
-        {name: upload(column[samples], device, torch.int64) for name, column in labels.items()},
+        {name: upload(column, device, torch.int64) for name, column in labels_of(samples).items()},
         upload(valid, device),
         [shot.source for shot in shots],
         torch.tensor(samples),

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,30 +11,36 @@ from numpy.typing import NDArray
 
 from streamvid import shards as shard_format
 from streamvid.errors import ShardError
-from streamvid.shards import Index, Location, Patterns, SampleReader
+from streamvid.shards import Index, Location, Patterns, Storage, foreign
+from streamvid.video import FrameTable, scan
+
+
+def open_video(location: Location) -> tuple[Any, FrameTable]:
+    """A sample's video as a seekable file whose reads are checked, and its frame table."""
+    video, stored = shard_format.open_sample(location, lambda file: scan(file).to_bytes())
+    return video, FrameTable.from_bytes(stored)
 
 
 class Dataset:
     """The videos of some shards. Opening it reads their indexes and decodes nothing.
 
-    `shards` is a pattern (`<000..099>`, `{000..099}` or a glob), a folder, or a list of these. `split` is a
+    `shards` is a pattern (`<000..099>`, `{000..099}` or a glob), a folder of shards or of plain videos, or a list of
+    these. Shards may be URLs, reached as `storage` says, and may come from any WebDataset writer. `split` is a
     name such as "train", "val" or "test", several names, or None for everything. `fold` chooses among the
     official splits of a dataset that has several, counting from 1.
     """
 
-    def __init__(self, shards: Patterns, split: str | Sequence[str] | None = None, *, fold: int = 1) -> None:
-        self._indexes = shard_format.read_indexes(shards)
-        self._fold = fold
+    def __init__(
+        self, shards: Patterns, split: str | Sequence[str] | None = None, *, fold: int = 1, storage: Storage = Storage()
+    ) -> None:
+        self._indexes, self._fold = shard_format.read_indexes(shards, storage), fold
         folds = max(1, *(len(index.splits) for index in self._indexes))
         if not 1 <= fold <= folds:
             raise ShardError(f"{self._where()} have {folds} fold(s) of splits, so fold {fold} does not exist.")
         self._select(split)
 
     def _where(self) -> str:
-        return f"The shards at {self._indexes[0].url}"
-
-    def _splits_of(self, index: Index) -> NDArray[np.bytes_]:
-        return index.splits[self._fold - 1] if self._fold <= len(index.splits) else np.zeros(len(index), "S1")
+        return f"The shards at {self._indexes[0].file.name}"
 
     def _select(self, split: str | Sequence[str] | None) -> None:
         names = None if split is None else [split] if isinstance(split, str) else list(split)
@@ -43,7 +50,7 @@ class Dataset:
                 raise ShardError(f"{self._where()} have no videos in the split {name!r}. Their splits: {known}.")
         wanted = [name.encode() for name in names or []]
         self._rows = [
-            np.arange(len(index)) if names is None else np.flatnonzero(np.isin(self._splits_of(index), wanted))
+            np.arange(len(index)) if names is None else np.flatnonzero(np.isin(index.splits_in(self._fold), wanted))
             for index in self._indexes
         ]
         self._ends = np.cumsum([len(rows) for rows in self._rows])
@@ -51,12 +58,31 @@ class Dataset:
         if not len(self):
             raise ShardError(f"{self._where()} hold no videos.")
 
+    @classmethod
+    def _of(cls, indexes: list[Index], split: str | Sequence[str] | None, fold: int) -> "Dataset":
+        data = cls.__new__(cls)
+        data._indexes, data._fold = indexes, fold
+        data._select(split)
+        return data
+
+    @classmethod
+    def of_files(cls, paths: Sequence[str | os.PathLike[str]]) -> "Dataset":
+        """Plain video files with no labels. Their names are never taken for patterns."""
+        return cls._of([foreign.index_files([os.fspath(path) for path in paths], Storage())], None, 1)
+
     def subset(self, split: str | Sequence[str] | None) -> "Dataset":
         """Another split of the same shards, without reading them again."""
-        other = Dataset.__new__(Dataset)
-        other._indexes, other._fold = self._indexes, self._fold
-        other._select(split)
-        return other
+        return self._of(self._indexes, split, self._fold)
+
+    @property
+    def is_remote(self) -> bool:
+        return any(index.file.is_remote for index in self._indexes)
+
+    @property
+    def absent_shards(self) -> int:
+        """How many shards were packed with these, but are not among them."""
+        stamps = [index.stamp for index in self._indexes if index.stamp]
+        return sum({stamp.set_id: stamp.shards for stamp in stamps}.values()) - len(stamps)
 
     def __len__(self) -> int:
         return int(self._ends[-1])
@@ -82,7 +108,7 @@ class Dataset:
     @functools.cached_property
     def splits(self) -> dict[str, int]:
         """How many videos the shards hold in each split of this fold."""
-        names, counts = np.unique(np.concatenate([self._splits_of(i) for i in self._indexes]), return_counts=True)
+        names, counts = np.unique(np.concatenate([i.splits_in(self._fold) for i in self._indexes]), return_counts=True)
         return {name.decode(): int(count) for name, count in zip(names, counts, strict=True) if name}
 
     def _gather(self, columns: list[NDArray[Any]]) -> NDArray[Any]:
@@ -94,7 +120,7 @@ class Dataset:
         return {name: self._gather([index.labels[name] for index in self._indexes]) for name in self.label_classes}
 
     def column(self, name: str) -> NDArray[np.int64]:
-        """Every video's "frames", "milliseconds", "height", "width" or "video_size" in bytes."""
+        """Every video's "frames", "milliseconds", "height", "width" or "video_size" in bytes; 0 if unknown."""
         return self._gather([index.column(name) for index in self._indexes])
 
     @functools.cached_property
@@ -112,5 +138,10 @@ class Dataset:
         return self._indexes[shard].location(self._rows[shard][number - self._ends[shard]])
 
     def describe(self, number: int) -> dict[str, Any]:
-        """One video's JSON: its source, labels, class names, splits, frame count and metadata."""
-        return SampleReader(self.location(number)).description()
+        """One video's source, labels, class names and metadata."""
+        description = shard_format.describe(self.location(number))
+        labels = {name: int(column[number]) for name, column in self.labels.items() if column[number] >= 0}
+        return description | {
+            "labels": labels,
+            "classes": {name: self.label_classes[name][n] for name, n in labels.items()},
+        }

@@ -1,11 +1,13 @@
 """Finding the videos in a folder."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 from streamvid.errors import InputError
 
+MAX_CLASSES = 100_000
 VIDEO_SUFFIXES = frozenset(
     {
         ".3gp",
@@ -32,6 +34,17 @@ SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing":
 )
 
 
+def is_video(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in VIDEO_SUFFIXES
+
+
+def split_in_name(name: str) -> str | None:
+    """The split that a name mentions, as `kinetics_val_list` and `trainlist` do."""
+    words = re.findall(r"[a-z]+", name.lower().replace("list", " "))
+    found = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
+    return found.pop() if len(found) == 1 else None
+
+
 def _fail(error: OSError) -> None:
     raise error
 
@@ -48,9 +61,7 @@ def find_videos(folder: Path) -> list[str]:
             continue
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         prefix = f"{below.as_posix()}/" if below.parts else ""
-        found += [
-            prefix + name for name in files if name[0] != "." and name[name.rfind(".") :].lower() in VIDEO_SUFFIXES
-        ]
+        found += [prefix + name for name in files if name[0] != "." and is_video(name)]
     if not found:
         raise InputError(f"{folder} holds no videos. These endings count: {' '.join(sorted(VIDEO_SUFFIXES))}.")
     return sorted(found)

@@ -18,41 +18,14 @@ from streamvid import feed
 from streamvid.assemble import assemble
 from streamvid.batch import Batch
 from streamvid.dataset import Dataset
-from streamvid.errors import InputError, ShardError, StateError, StorageError, VideoError, require_positive
+from streamvid.errors import InputError, ShardError, StateError, StorageError, VideoError
 from streamvid.sampling import Plan, Sampler, Size, Step, generator
 from streamvid.transforms.context import Transform
 from streamvid.transforms.pipeline import Outputs, Pipeline
 from streamvid.worker import Decoder, Reply, Request, Wanted
 
 STATE_VERSION = 1
-
-
-def resolve_device(device: str | torch.device) -> torch.device:
-    """A usable device with its index. "auto" is the accelerator if there is one, and otherwise the CPU."""
-    accelerator = torch.accelerator.current_accelerator(check_available=True) if str(device) != "cpu" else None
-    try:
-        chosen = (accelerator or torch.device("cpu")) if device == "auto" else torch.device(device)
-    except RuntimeError:
-        raise InputError(f"{device!r} is not a device. Use auto, cpu, cuda or cuda:N.") from None
-    if chosen.type in ("cpu", "meta"):
-        return chosen
-    if (
-        accelerator is None
-        or accelerator.type != chosen.type
-        or (chosen.index or 0) >= torch.accelerator.device_count()
-    ):
-        raise InputError(f"The device {chosen} is not available here. Use auto or cpu.")
-    return torch.device(chosen.type, torch.accelerator.current_device_index() if chosen.index is None else chosen.index)
-
-
-def _checked_size(size: Size | None) -> Size | None:
-    if size is None:
-        return None
-    sides = tuple(size) if isinstance(size, Sequence) else (size,)
-    if len(sides) not in (1, 2):
-        raise InputError(f"size must be None, a short side or (height, width), not {size!r}.")
-    require_positive(size=min(sides))
-    return operator.index(sides[0]) if len(sides) == 1 else (operator.index(sides[0]), operator.index(sides[1]))
+_UNKNOWN_VIDEO = {"frames": 300, "height": 720, "width": 1280}  # Assumed of videos that streamvid did not pack.
 
 
 class Loader:
@@ -83,6 +56,7 @@ class Loader:
         error_budget: int = 100,
         prefetch_bytes: int = 1 << 30,
         start_method: str | None = None,
+        decoder: Literal["cpu", "nvdec"] = "cpu",
     ) -> None:
         if not isinstance(dataset, Dataset) or not isinstance(sampler, Sampler):
             raise TypeError("Loader takes a Dataset and a sampler, as in Loader(Dataset('shards'), Clip(16)).")
@@ -95,15 +69,19 @@ class Loader:
             world_size = dist.get_world_size() if distributed else 1
         if rank is None:
             rank = dist.get_rank() if distributed and world_size > 1 else 0
-        self.dataset, self.device = dataset, resolve_device(device)
+        self.dataset, self.device = dataset, feed.resolve_device(device)
         self._plan = Plan(len(dataset), batch_size, shuffle, seed, drop_last, rank, world_size)
         if not len(self):
             raise InputError(
                 f"drop_last leaves no batch: {len(dataset)} videos do not fill {world_size} x {batch_size}."
             )
-        self._pipeline = Pipeline(_checked_size(size), transforms, outputs)
-        self._decoder = Decoder(sampler, self._pipeline.framing, seed, shuffle)
-        workers = feed.default_workers() if workers is None else workers
+        self._pipeline = Pipeline(size, transforms, outputs)
+        if decoder not in ("cpu", "nvdec") or (decoder == "nvdec" and (workers or self.device.type != "cuda")):
+            raise InputError("decoder must be 'cpu', or 'nvdec' with a CUDA device and no workers.")
+        nvdec = self.device.index if decoder == "nvdec" else None
+        self._decoder = Decoder(sampler, self._pipeline.framing, seed, shuffle, nvdec)
+        if workers is None:
+            workers = 0 if decoder == "nvdec" else feed.default_workers()
         self._request_size = self._samples_per_request(workers, prefetch_bytes)
         workers = min(workers, len(self) * -(-batch_size // self._request_size))
         self._workers = feed.Workers(self._decoder, workers, pin=self.device.type == "cuda", start_method=start_method)
@@ -117,7 +95,7 @@ class Loader:
         if not workers:
             return batch_size
         frames, height, width = (
-            int(self.dataset.column(name).max(initial=1)) for name in ("frames", "height", "width")
+            int(self.dataset.column(name).max()) or guess for name, guess in _UNKNOWN_VIDEO.items()
         )
         _, numbers = self._decoder.sampler.choose(np.arange(frames) / 30, None, framing.neighbours)
         with contextlib.suppress(ValueError):  # A crop that does not fit is reported later, with its video's name.
@@ -206,7 +184,7 @@ class Loader:
         stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         # On CUDA, the next batch is copied while the model works on this one.
         uploads: deque[tuple[Step, feed.Upload]] = deque()
-        with contextlib.closing(self._workers.replies(requests)) as replies:
+        with contextlib.closing(self._workers.replies(requests, look_ahead=self.dataset.is_remote)) as replies:
             for step in steps:
                 groups = self._groups(step, list(itertools.islice(replies, -(-len(step.samples) // size))))
                 uploads.append((step, feed.Upload(groups, self.device, stream)))
@@ -247,8 +225,11 @@ class Loader:
             raise type(error)(f"{error} That is over the error_budget of {self._error_budget} in one epoch.")
         logging.getLogger("streamvid").warning("%s Another video takes its place.", error)
 
+    def _labels_of(self, samples: list[int]) -> dict[str, np.ndarray]:
+        return {name: column[samples] for name, column in self.dataset.labels.items()}
+
     def _hand_out(self, step: Step, upload: feed.Upload) -> Batch:
-        batch = assemble(upload.take(), self._decoder, self._pipeline, self._epoch, self.dataset.labels, step.valid)
+        batch = assemble(upload.take(), self._decoder, self._pipeline, self._epoch, self._labels_of, step.valid)
         self._position = step.end
         return batch
 

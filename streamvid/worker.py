@@ -1,9 +1,11 @@
-"""A worker's job: a pure function from a list of samples to their uint8 frames. It never touches CUDA."""
+"""A worker's job: a pure function from a list of samples to their uint8 frames."""
 
 import contextlib
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
 
@@ -12,14 +14,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from streamvid.dataset import open_video
 from streamvid.errors import InputError, StreamvidError, VideoError
 from streamvid.sampling import Layout, Sampler, View, generator
-from streamvid.shards import Location, SampleReader
+from streamvid.shards import Location
 from streamvid.transforms.pipeline import Framing
-from streamvid.video import FrameTable, decode_frames
+from streamvid.video import FrameTable, byte_ranges, decode_frames
 from streamvid.video.render import Renderer
 
 MAX_SAMPLE_BYTES = 1 << 33
+FETCHED_AHEAD = 64  # Remote samples that each worker has on their way while it decodes.
 
 
 class Wanted(NamedTuple):
@@ -31,6 +35,7 @@ class Wanted(NamedTuple):
 class Request(NamedTuple):
     epoch: int
     wanted: list[Wanted]
+    upcoming: tuple[Wanted, ...] = ()  # What this worker will be asked for next. Only a hint.
 
 
 class Shot(NamedTuple):
@@ -64,19 +69,19 @@ class Reply:
 
     @contextlib.contextmanager
     def noting_failure(self, wanted: Wanted) -> Iterator[None]:
-        name = SampleReader(wanted.location).name
         try:
             yield
         except VideoError as error:
-            self.failures.append((wanted, VideoError(f"{name} cannot be decoded: {error}.")))
+            self.failures.append((wanted, VideoError(f"{wanted.location.name} cannot be decoded: {error}.")))
         except StreamvidError as error:
             self.failures.append((wanted, error.with_traceback(None)))
         except ValueError as error:
-            self.failures.append((wanted, InputError(f"{name}: {error}.")))
+            self.failures.append((wanted, InputError(f"{wanted.location.name}: {error}.")))
 
 
-class _Job(NamedTuple):
-    wanted: Wanted
+class Job(NamedTuple):
+    """What to decode from one video."""
+
     video: BinaryIO
     table: FrameTable
     layout: Layout
@@ -84,17 +89,20 @@ class _Job(NamedTuple):
     decoded_view: View
     device_view: View | None
 
-    def shot(self) -> Shot:
-        sampled, wanted = self.numbers[self.layout.slots()[:, 0]], self.wanted
-        seconds = self.table.seconds[sampled]
-        return Shot(wanted.row, wanted.sample, wanted.location.source, sampled, seconds, self.device_view)
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.numbers), 3, *self.decoded_view.size
 
-    def fill(self, out: NDArray[np.uint8]) -> None:
+    def shot(self, row: int, sample: int, source: str) -> Shot:
+        sampled = self.numbers[self.layout.slots()[:, 0]]
+        return Shot(row, sample, source, sampled, self.table.seconds[sampled], self.device_view)
+
+    def fill(self, out: NDArray[np.uint8], nvdec: int | None = None) -> None:
         slots = defaultdict(list)
         for slot, number in enumerate(self.numbers.tolist()):
             slots[number].append(slot)
         renderer = Renderer(self.table, self.decoded_view.box, self.decoded_view.size)
-        for number, frame in decode_frames(self.video, self.table, slots):
+        for number, frame in decode_frames(self.video, self.table, slots, nvdec=nvdec):
             first, *repeats = slots[number]
             renderer.draw(frame, out[first])
             if repeats:
@@ -108,38 +116,61 @@ def _allocate(shape: tuple[int, ...]) -> Tensor:
     return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(math.prod(shape))).view(shape)
 
 
-@dataclass(frozen=True)
 class Decoder(torch.utils.data.Dataset[Reply]):
-    sampler: Sampler
-    framing: Framing
-    seed: int
-    shuffle: bool
+    """`nvdec` is the index of the GPU to decode on, which only the main process may use."""
 
-    def _plan(self, epoch: int, wanted: Wanted) -> _Job:
-        video, stored_table = SampleReader(wanted.location).open()
-        table = FrameTable.from_bytes(stored_table)
-        key = self.seed, epoch, wanted.sample
+    def __init__(self, sampler: Sampler, framing: Framing, seed: int, shuffle: bool, nvdec: int | None = None) -> None:
+        self.sampler, self.framing, self.seed, self.shuffle, self.nvdec = sampler, framing, seed, shuffle, nvdec
+        self._threads: ThreadPoolExecutor | None = None
+        self._fetching: dict[tuple[int, int], Future[Job]] = {}
+
+    def plan(self, epoch: int, sample: int, video: BinaryIO, table: FrameTable) -> Job:
+        key = self.seed, epoch, sample
         rng = generator(*key, "frames") if self.shuffle else None
         layout, numbers = self.sampler.choose(table.seconds, rng, self.framing.neighbours)
-        views = self.framing.views(table.upright_size, table.upright_aspect, key)
-        if (size := 3 * len(numbers) * math.prod(views[0].size)) > MAX_SAMPLE_BYTES:
-            raise ValueError(
-                f"its frames would take {size >> 30} GiB; the limit is {MAX_SAMPLE_BYTES >> 30} GiB a sample"
-            )
-        return _Job(wanted, video, table, layout, numbers, *views)
+        job = Job(video, table, layout, numbers, *self.framing.views(table.upright_size, table.upright_aspect, key))
+        if (size := math.prod(job.shape)) > MAX_SAMPLE_BYTES:
+            raise ValueError(f"its frames would take {size >> 30} GiB; the limit is {MAX_SAMPLE_BYTES >> 30} a sample")
+        return job
+
+    def _open(self, epoch: int, wanted: Wanted) -> Job:
+        video, table = open_video(wanted.location)
+        job = self.plan(epoch, wanted.sample, video, table)
+        if wanted.location.file.is_remote:
+            video.prefetch(byte_ranges(table, job.numbers.tolist()))
+        return job
+
+    def _openers(self, request: Request) -> list[Callable[[], Job]]:
+        """A function for each wanted sample's job. Remote ones are fetched on threads, with those to come."""
+        epoch = request.epoch
+        if not any(wanted.location.file.is_remote for wanted in request.wanted):
+            return [functools.partial(self._open, epoch, wanted) for wanted in request.wanted]
+        threads = self._threads = self._threads or ThreadPoolExecutor(FETCHED_AHEAD)
+        started, fetching = self._fetching, {}
+        for wanted in (*request.wanted, *request.upcoming):
+            key = epoch, wanted.sample
+            if key not in fetching:
+                fetching[key] = started.get(key) or threads.submit(self._open, epoch, wanted)
+        self._fetching = {(epoch, wanted.sample): fetching[epoch, wanted.sample] for wanted in request.upcoming}
+        return [fetching[epoch, wanted.sample].result for wanted in request.wanted]
+
+    def close(self) -> None:
+        if self._threads is not None:
+            self._threads.shutdown(wait=False, cancel_futures=True)
+        self._threads, self._fetching = None, {}
 
     def __getitem__(self, request: Request) -> Reply:
         reply, jobs_by_shape = Reply(), defaultdict(list)
-        for wanted in request.wanted:
+        for wanted, opener in zip(request.wanted, self._openers(request), strict=True):
             with reply.noting_failure(wanted):
-                job = self._plan(request.epoch, wanted)
-                jobs_by_shape[job.layout, job.decoded_view.size].append(job)
-        for (layout, size), jobs in jobs_by_shape.items():
-            pixels, shots = _allocate((len(jobs), len(jobs[0].numbers), 3, *size)), list[Shot]()
-            for job in jobs:
-                with reply.noting_failure(job.wanted):
-                    job.fill(pixels.numpy()[len(shots)])
-                    shots.append(job.shot())
+                job = opener()
+                jobs_by_shape[job.layout, job.shape].append((wanted, job))
+        for (layout, shape), jobs in jobs_by_shape.items():
+            pixels, shots = _allocate((len(jobs), *shape)), list[Shot]()
+            for wanted, job in jobs:
+                with reply.noting_failure(wanted):
+                    job.fill(pixels.numpy()[len(shots)], self.nvdec)
+                    shots.append(job.shot(wanted.row, wanted.sample, wanted.location.source))
             if shots:
                 reply.groups.append(Group(layout, shots, pixels[: len(shots)]))
         return reply

@@ -10,6 +10,8 @@ from pathlib import Path
 from braceexpand import UnbalancedBracesError, braceexpand
 
 from streamvid.errors import ShardError
+from streamvid.shards.remote import is_http, is_url, public_name
+from streamvid.shards.storage import Storage
 
 Patterns = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 MAX_SHARDS = 1_000_000
@@ -28,37 +30,43 @@ def _expand_ranges(pattern: str) -> list[str]:
         try:
             names = list(itertools.islice(braceexpand(_RANGE.sub(r"{\1..\2}", pattern), False), MAX_SHARDS + 1))
         except UnbalancedBracesError:
-            raise ShardError(f"The pattern {pattern} has a brace that is not closed.") from None
+            raise ShardError(f"The pattern {public_name(pattern)} has a brace that is not closed.") from None
     if names is None or len(names) > MAX_SHARDS:
-        raise ShardError(f"The pattern {pattern} names more than {MAX_SHARDS:,} shards.")
+        raise ShardError(f"The pattern {public_name(pattern)} names more than {MAX_SHARDS:,} shards.")
     return names
 
 
+def _is_glob(name: str) -> bool:
+    if is_url(name):
+        return not is_http(name) and "*" in name
+    return re.search(
+        r"[*?[]", Path(name).name if Path(name).parent.is_dir() else name
+    ) is not None and not os.path.lexists(name)
+
+
 def globs(patterns: Patterns) -> list[tuple[str, bool]]:
-    """Each name after ranges are expanded, and whether it is still a glob. A folder stands for its shards."""
+    """Each name after ranges are expanded, and whether it is still a glob. A folder of shards stands for them."""
     found = []
     for name in itertools.chain.from_iterable(map(_expand_ranges, as_list(patterns))):
-        if Path(name).is_dir():
+        if not is_url(name) and any(Path(name).glob("*.tar")):
             found.append((str(Path(glob.escape(name), "*.tar")), True))
         else:
-            found.append(
-                (
-                    name,
-                    re.search(r"[*?[]", Path(name).name if Path(name).parent.is_dir() else name) is not None
-                    and not os.path.lexists(name),
-                )
-            )
+            found.append((name, _is_glob(name)))
     return found
 
 
-def expand(patterns: Patterns) -> list[str]:
-    """The shards named by `<a..b>` and `{a..b}` ranges, `{a,b}` choices, globs, folders, or a list of these."""
+def expand(patterns: Patterns, storage: Storage = Storage()) -> list[str]:
+    """What `<a..b>` and `{a..b}` ranges, `{a,b}` choices, globs, folders, or a list of these name."""
     shards = []
     for name, is_glob in globs(patterns):
-        matches = sorted(glob.glob(name, recursive=True)) if is_glob else [name]  # noqa: PTH207
+        matches = [name]
+        if is_glob:
+            matches = storage.remote(name).glob() if is_url(name) else glob.glob(name, recursive=True)  # noqa: PTH207
         if not matches:
-            raise ShardError(f"No shard matches {name}. Write some with: python -m shards_tool pack FOLDER")
-        shards += matches
+            raise ShardError(
+                f"No shard matches {public_name(name)}. Write some with: python -m shards_tool pack FOLDER"
+            )
+        shards += sorted(matches)
     if not shards:
         raise ShardError("The list of shards is empty.")
     return shards

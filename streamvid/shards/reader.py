@@ -1,77 +1,95 @@
 """Reading one sample, with every byte checked."""
 
-import io
 import json
+import tarfile
 import zlib
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from streamvid.errors import ShardError
-from streamvid.shards import storage
-from streamvid.shards.format import BLOCK_BYTES
+from streamvid.shards.format import BLOCK_BYTES, HEADER_NAME, INDEX_NAME, Extent
 from streamvid.shards.index import Location, read_extent
+from streamvid.shards.storage import StoredFile, Window
+from streamvid.shards.writer import block_checksums
+
+_MERGE_GAP = 1 << 17  # Ranges this close cost less as one request.
+_MOST_PREFETCHED = 1 << 24  # Bytes of one sample.
+_CONCURRENT_RANGES = 16
 
 
-class _CheckedVideo(io.RawIOBase):
-    """A video inside a shard, as a seekable file. Reads are widened to whole blocks and checked."""
+class Video(Window):
+    """A video inside a shard, as a seekable file whose blocks are checked as they are read."""
 
-    def __init__(self, file: storage.LocalFile, location: Location, checksums: bytes) -> None:
-        self._file, self._location, self._checksums = file, location, np.frombuffer(checksums, "<u4")
-        self._position = 0
-        self._held_from, self._held = 0, memoryview(b"")
+    def __init__(self, location: Location, checksums: bytes) -> None:
+        super().__init__(location.file, location.video_offset, location.video_size, BLOCK_BYTES)
+        self._location, self._checksums = location, np.frombuffer(checksums, "<u4")
 
-    def seekable(self) -> bool:
-        return True
+    def _load(self, start: int, stop: int) -> bytes:
+        expected = self._checksums[start // BLOCK_BYTES : -(-stop // BLOCK_BYTES)].tolist()
+        for fresh in False, True:
+            data = self.file.read(self.offset + start, stop - start, fresh=fresh)
+            view = memoryview(data)
+            if [zlib.crc32(view[at : at + BLOCK_BYTES]) for at in range(0, len(data), BLOCK_BYTES)] == expected:
+                return data
+        raise ShardError(
+            f"{self._location.name} fails its checksum, so the file is damaged or was replaced. Copy it again."
+        )
 
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(offset + (0, self._position, self._location.video_size)[whence], 0)
-        return self._position
-
-    def _fetch(self, start: int, stop: int) -> None:
-        location, first = self._location, start // BLOCK_BYTES
-        start, stop = first * BLOCK_BYTES, min(-(-stop // BLOCK_BYTES) * BLOCK_BYTES, location.video_size)
-        data = memoryview(self._file.read(location.video_offset + start, stop - start))
-        found = [zlib.crc32(data[at : at + BLOCK_BYTES]) for at in range(0, stop - start, BLOCK_BYTES)]
-        if len(data) != stop - start or found != self._checksums[first : first + len(found)].tolist():
-            raise ShardError(
-                f"{self._file.name}: {location.source} fails its checksum, so the shard is damaged or was replaced. "
-                "Copy it again."
-            )
-        self._held_from, self._held = start, data
-
-    def read(self, size: int = -1) -> bytes:
-        start, end = self._position, self._location.video_size
-        stop = end if size < 0 else min(start + size, end)
-        if stop <= start:
-            return b""
-        if not self._held_from <= start < stop <= self._held_from + len(self._held):
-            self._fetch(start, stop)
-        self._position = stop
-        return bytes(self._held[start - self._held_from : stop - self._held_from])
+    def prefetch(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """Fetch rising (start, stop) ranges side by side, for the reads to come."""
+        merged: list[tuple[int, int]] = []
+        for start, stop in ranges:
+            merged.append((merged.pop()[0] if merged and start - merged[-1][1] < _MERGE_GAP else start, stop))
+        if sum(stop - start for start, stop in merged) > _MOST_PREFETCHED:
+            return
+        with ThreadPoolExecutor(_CONCURRENT_RANGES) as pool:
+            self.hold(list((pool.map if len(merged) > 1 else map)(lambda span: self.fetch(*span), merged)))
 
 
-class SampleReader:
-    def __init__(self, location: Location) -> None:
-        self._location, self._file = location, storage.open_file(location.url)
+def describe(location: Location) -> dict[str, Any]:
+    """A sample's JSON. For another program's shard, its `.cls`, `.json` and `.txt` fields are the metadata."""
+    if location.json is not None:
+        return json.loads(read_extent(location.file, location.json, f"the JSON of {location.source}"))
+    metadata = {}
+    for name, extent in json.loads(location.fields).items():
+        data = read_extent(location.file, Extent(*extent), f"the {name} of {location.source}")
+        try:
+            metadata[name] = json.loads(data) if name.endswith("json") else data.decode()
+        except (ValueError, RecursionError):
+            raise ShardError(f"{location.name} has a .{name} field that is not valid.") from None
+    return {"source": location.source, "metadata": metadata}
 
-    @property
-    def name(self) -> str:
-        """The shard and the video, for messages."""
-        return f"{self._file.name}: {self._location.source}"
 
-    def description(self) -> dict[str, Any]:
-        """The sample's JSON."""
-        return json.loads(read_extent(self._file, self._location.json, f"the JSON of {self._location.source}"))
+def open_sample(location: Location, make_table: Callable[[Any], bytes]) -> tuple[Any, bytes]:
+    """A sample's Video and its stored frame table.
 
-    def open(self) -> tuple[Any, bytes]:
-        """The video as a seekable binary file, and its stored frame table."""
-        record = read_extent(self._file, self._location.table, f"the frame table of {self._location.source}")
-        split = 4 * -(-self._location.video_size // BLOCK_BYTES)
-        return _CheckedVideo(self._file, self._location, record[:split]), record[split:]
+    A video that streamvid did not pack gets both table and checksums at its first reading, and they are cached.
+    """
+    file = location.file
+    if location.table is not None:
+        record = read_extent(file, location.table, f"the frame table of {location.source}")
+    else:
+        cache, key = file.storage.pieces, file.key("table", location.video_offset)
+        kept = cache.get(key) or b""
+        record = kept[:-4]
+        if not record or zlib.crc32(record).to_bytes(4) != kept[-4:]:
+            unchecked: Any = Window(file, location.video_offset, location.video_size, 1 << 22)
+            record = block_checksums(unchecked) + make_table(unchecked)
+            cache.put(key, record + zlib.crc32(record).to_bytes(4))
+    split = 4 * -(-location.video_size // BLOCK_BYTES)
+    return Video(location, record[:split]), record[split:]
+
+
+def check_framing(file: StoredFile) -> None:
+    """Check the tar headers, which the loader never reads but other programs do."""
+    try:
+        with tarfile.open(fileobj=Window(file, 0, file.size, 1 << 16), mode="r:") as tar:
+            names = tar.getnames()
+        if names[:1] != [HEADER_NAME] or names[-1] == INDEX_NAME:
+            return
+    except tarfile.TarError:
+        pass
+    raise ShardError(f"{file.name} has a damaged tar header. Copy the shard again.")

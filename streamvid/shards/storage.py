@@ -1,34 +1,185 @@
-"""Reading ranges of a stored file."""
+"""Reading ranges of a file, wherever it is stored."""
 
+import functools
+import io
+import logging
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from streamvid.errors import StorageError
+from streamvid.shards.cache import Cache, key_of
+from streamvid.shards.remote import Remote, is_url, public_name
+
+_PIECE = 1 << 20  # Remote data is cached in pieces of this size.
 
 
-class LocalFile:
-    def __init__(self, path: str) -> None:
-        self.name = path
+@dataclass(frozen=True)
+class Storage:
+    """How shards are reached.
 
-    def _failure(self, error: OSError) -> StorageError:
-        if isinstance(error, FileNotFoundError):
-            return StorageError(f"{self.name} does not exist.")
-        return StorageError(f"{self.name} cannot be read: {error.strerror}.")
+    With `cache`, a folder, remote data is kept there, up to `cache_bytes`. Without it, only what cannot be done
+    without is cached, under `$XDG_CACHE_HOME/streamvid`: the indexes of files that streamvid did not pack, and data
+    from servers that do not serve ranges. `options` go to fsspec's filesystem.
+    """
 
-    def size(self) -> int:
+    cache: str | os.PathLike[str] | None = None
+    cache_bytes: int = 20 * 10**9
+    timeout_seconds: float = 30
+    retries: int = 6
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def pieces(self) -> Cache:
+        default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "streamvid")
+        return Cache(Path(self.cache or default).expanduser(), self.cache_bytes)
+
+    def remote(self, url: str) -> Remote:
+        return Remote(url, self.timeout_seconds, self.retries, self.options)
+
+    def open(self, url: str) -> "StoredFile":
+        if is_url(url):
+            remote = self.remote(url)
+            size, version = remote.stat()
+            return StoredFile(url, size, version, self, size == 0 or remote.serves_ranges())
         try:
-            return Path(self.name).stat().st_size
+            status = Path(url).stat()
         except OSError as error:
-            raise self._failure(error) from None
-
-    def read(self, offset: int, size: int) -> bytes:
-        """Up to `size` bytes; fewer only where the file ends."""
-        try:
-            with Path(self.name).open("rb") as file:
-                file.seek(offset)
-                return file.read(size)
-        except OSError as error:
-            raise self._failure(error) from None
+            raise _failure(url, error) from None
+        return StoredFile(url, status.st_size, str(status.st_mtime_ns), self)
 
 
-def open_file(url: str) -> LocalFile:
-    return LocalFile(url)
+def _failure(path: str, error: OSError) -> StorageError:
+    missing = isinstance(error, FileNotFoundError)
+    return StorageError(f"{path} does not exist." if missing else f"{path} cannot be read: {error.strerror}.")
+
+
+@functools.cache
+def _download_lock(process: int, url: str) -> threading.Lock:
+    logging.getLogger("streamvid").info("%s is downloaded whole, since its server has no ranges.", public_name(url))
+    return threading.Lock()
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """A file as it was when it was opened. It holds no handle, so it can be sent to workers."""
+
+    url: str = field(repr=False)
+    size: int
+    version: str  # Changes when the file is replaced.
+    storage: Storage
+    ranges: bool = True
+
+    @property
+    def name(self) -> str:
+        """For messages."""
+        return public_name(self.url)
+
+    @property
+    def is_remote(self) -> bool:
+        return is_url(self.url)
+
+    def key(self, *parts: object) -> str:
+        """A cache key that no other file shares, nor another version of this one."""
+        return key_of(self.url if self.is_remote else os.path.realpath(self.url), self.size, self.version, *parts)
+
+    def read(self, offset: int, size: int, *, fresh: bool = False) -> bytes:
+        """Up to `size` bytes; fewer only where the file ends. With `fresh`, cached bytes are replaced."""
+        if not self.is_remote:
+            try:
+                with Path(self.url).open("rb", buffering=0) as file:
+                    file.seek(offset)
+                    return file.read(min(size, self.size))
+            except OSError as error:
+                raise _failure(self.url, error) from None
+        stop = min(offset + size, self.size)
+        if stop <= offset:
+            return b""
+        if self.ranges and self.storage.cache is None:
+            return self.storage.remote(self.url).read(offset, stop)
+        cache, parts = self.storage.pieces, []
+        for start in range(offset // _PIECE * _PIECE, stop, _PIECE):
+            first, last = max(offset - start, 0), min(stop - start, _PIECE)
+            if fresh:
+                cache.drop(self.key(start))
+            part = cache.get(self.key(start), first, last - first)
+            parts.append(part if part is not None and len(part) == last - first else self._fetch(start)[first:last])
+        return b"".join(parts)
+
+    def first_bytes(self, size: int) -> bytes:
+        """The start of the file, never from the cache."""
+        if not self.is_remote:
+            return self.read(0, size)
+        remote, size = self.storage.remote(self.url), min(size, self.size)
+        return remote.read(0, size) if self.ranges else remote.download(size, size, next)
+
+    def _fetch(self, start: int) -> bytes:
+        """The piece at `start`, by way of the cache."""
+        cache, remote, size = self.storage.pieces, self.storage.remote(self.url), min(_PIECE, self.size - start)
+        if self.ranges:
+            cache.put(self.key(start), piece := remote.read(start, start + size))
+            return piece
+
+        def keep_all(pieces: Iterator[bytes]) -> bytes:
+            for number, piece in enumerate(pieces):
+                cache.put(self.key(number * _PIECE), piece)
+                if number * _PIECE == start:
+                    wanted = piece
+            return wanted
+
+        with _download_lock(os.getpid(), self.url):
+            cached = cache.get(self.key(start))
+            return (
+                cached if cached is not None and len(cached) == size else remote.download(self.size, _PIECE, keep_all)
+            )
+
+
+class Window(io.RawIOBase):
+    """`size` bytes of a StoredFile from `offset` on, as a seekable file. It fetches whole blocks."""
+
+    def __init__(self, file: StoredFile, offset: int, size: int, block: int) -> None:
+        self.file, self.offset, self.size, self._block = file, offset, size, block
+        self._position = 0
+        self._held: list[tuple[int, bytes]] = []  # What was fetched ahead.
+        self._last = 0, b""
+
+    def seekable(self) -> bool:
+        return True
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(offset + (0, self._position, self.size)[whence], 0)
+        return self._position
+
+    def _load(self, start: int, stop: int) -> bytes:
+        return self.file.read(self.offset + start, stop - start)
+
+    def fetch(self, start: int, stop: int) -> tuple[int, bytes]:
+        start, stop = start // self._block * self._block, min(-(-stop // self._block) * self._block, self.size)
+        return start, self._load(start, stop)
+
+    def hold(self, fetched: list[tuple[int, bytes]]) -> None:
+        self._held = fetched
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._position
+        stop = self.size if size < 0 else min(start + size, self.size)
+        if stop <= start:
+            return b""
+        for first, data in (self._last, *self._held):
+            if first <= start and stop <= first + len(data):
+                break
+        else:
+            # A demuxer's small reads would each cost a round trip.
+            ahead = _PIECE if self.file.is_remote and start == self._last[0] + len(self._last[1]) else 0
+            first, data = self._last = self.fetch(start, max(stop, start + ahead))
+        self._position = stop
+        return data[start - first : stop - first]

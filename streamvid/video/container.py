@@ -1,8 +1,9 @@
 """Opening a video file, and what its container says about how to show it."""
 
 import contextlib
+import errno
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 import av
 import numpy as np
@@ -48,7 +49,25 @@ def open_video(file: BinaryIO) -> Iterator[av.VideoStream]:
             configure(decoder)
             yield stream
     except av.FFmpegError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # From writing, inside the block.
+            raise OSError(error.errno, error.strerror) from None
         raise VideoError(f"it is damaged or not a video (FFmpeg: {error.strerror})") from None
+
+
+def whole_packets(stream: av.VideoStream, file_size: int) -> Iterator[av.Packet]:
+    """The stream's packets, or VideoError if the file was cut short."""
+    container = cast(av.container.InputContainer, stream.container)
+    cut = len(stream.index_entries) > 0 and stream.index_entries[-1].pos >= file_size
+    # Matroska's demuxer ends quietly at a cut. Its header's duration covers all streams.
+    timed, end_seconds = "matroska" in container.format.name, 0.0
+    for packet in container.demux() if timed else container.demux(stream):
+        if timed and packet.pts is not None:
+            end_seconds = max(end_seconds, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        if packet.size and packet.stream_index == stream.index:
+            cut = cut or (packet.is_corrupt and (packet.pos or 0) + packet.size >= file_size)
+            yield packet
+    if cut or (timed and end_seconds < (container.duration or 0) / av.time_base - 0.5):
+        raise VideoError("the file is cut short")
 
 
 class Orientation(NamedTuple):

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import BinaryIO, cast
 
 import av
+from av.codec.hwaccel import HWAccel
 
-from streamvid.errors import VideoError
+from streamvid.errors import InputError, VideoError
 from streamvid.video.container import configure, open_video
 from streamvid.video.table import FrameTable
 
@@ -62,8 +63,14 @@ def _packets(file: BinaryIO, table: FrameTable, run: _Run) -> Iterator[av.Packet
     yield None
 
 
-def _new_decoder(table: FrameTable) -> av.VideoCodecContext:
-    decoder = cast(av.VideoCodecContext, av.CodecContext.create(table.codec, "r"))
+def _new_decoder(table: FrameTable, nvdec: int | None) -> av.VideoCodecContext:
+    gpu = None if nvdec is None else HWAccel("cuda", str(nvdec), allow_software_fallback=True)
+    try:
+        decoder = cast(av.VideoCodecContext, av.CodecContext.create(table.codec, "r", gpu))
+    except (av.FFmpegError, RuntimeError) as error:
+        if gpu is None:
+            raise
+        raise InputError(f"NVDEC cannot decode {table.codec} here ({error}). Use decoder='cpu'.") from None
     configure(decoder)
     decoder.width, decoder.height = table.width, table.height
     decoder.colorspace, decoder.color_range = table.colorspace, table.color_range
@@ -74,13 +81,15 @@ def _new_decoder(table: FrameTable) -> av.VideoCodecContext:
     return decoder
 
 
-def decode_from_entries(file: BinaryIO, table: FrameTable, numbers: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+def decode_from_entries(
+    file: BinaryIO, table: FrameTable, numbers: list[int], nvdec: int | None = None
+) -> Iterator[tuple[int, av.VideoFrame]]:
     """Those of the sorted `numbers` that a bare decoder gives when fed from the table's entry points."""
     runs = _runs(table, numbers)
     if not runs:
         return
     with contextlib.suppress(av.FFmpegError, av.codec.codec.UnknownCodecError):
-        decoder = _new_decoder(table)
+        decoder = _new_decoder(table, nvdec)
         for run in runs:
             decoder.flush_buffers()
             for packet in _packets(file, table, run):
@@ -89,10 +98,12 @@ def decode_from_entries(file: BinaryIO, table: FrameTable, numbers: list[int]) -
                         yield run.frames.pop(frame.pts), frame
 
 
-def decode_frames(file: BinaryIO, table: FrameTable, numbers: Iterable[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+def decode_frames(
+    file: BinaryIO, table: FrameTable, numbers: Iterable[int], *, nvdec: int | None = None
+) -> Iterator[tuple[int, av.VideoFrame]]:
     """Yield (number, frame) once for each distinct number: the frame that a sequential decode gives there."""
     missing = set(numbers)
-    for number, frame in decode_from_entries(file, table, sorted(missing)):
+    for number, frame in decode_from_entries(file, table, sorted(missing), nvdec):
         missing.remove(number)
         yield number, frame
     if not missing:

@@ -194,13 +194,14 @@ class Renderer:
 
     def _scale(self, frame: av.VideoFrame, out: NDArray[np.uint8]) -> None:
         name, colorspace = frame.format.name, frame.colorspace
-        if colorspace not in _LUMA_SHARES or (name[:7] not in _SUBSAMPLING and name not in _SUBSAMPLING):
+        # Deeper samples, such as yuv420p10le, and NVDEC's nv12 first become the nearest format that is read directly.
+        direct = name if name in _SUBSAMPLING else {"nv12": "yuv420p", "p010le": "yuv420p"}.get(name, name[:7])
+        if colorspace not in _LUMA_SHARES or direct not in _SUBSAMPLING:
             frame, steps, matrix = self._converted(frame, "gbrp"), (1, 1), _FROM_GBR
         else:
-            if name not in _SUBSAMPLING or (frame.width, frame.height) != (self._table.width, self._table.height):
-                name = name if name in _SUBSAMPLING else name[:7]  # Deeper samples, such as yuv420p10le.
-                frame = self._converted(frame, name)
-            steps = _SUBSAMPLING[name]
+            if (name, frame.width, frame.height) != (direct, self._table.width, self._table.height):
+                frame = self._converted(frame, direct)
+            steps = _SUBSAMPLING[direct]
             matrix = _yuv_matrix(colorspace, frame.color_range == _FULL_RANGE or name.startswith("yuvj"))
         a, b, c = frame.planes
         planes, strides = (_bytes_of(a), _bytes_of(b), _bytes_of(c)), (a.line_size, b.line_size, c.line_size)

@@ -3,8 +3,7 @@
 import dataclasses
 import zlib
 from array import array
-from collections.abc import Iterator
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 import av
 import numpy as np
@@ -12,7 +11,7 @@ from av.video.frame import PictureType
 
 from streamvid.errors import VideoError
 from streamvid.video.bitstream import Splitter
-from streamvid.video.container import Orientation, open_video
+from streamvid.video.container import Orientation, open_video, whole_packets
 from streamvid.video.decode import decode_from_entries
 from streamvid.video.table import MAX_PACKETS, FrameTable, Ints
 
@@ -28,22 +27,6 @@ def _fingerprint(frame: av.VideoFrame) -> int:
     return zlib.crc32(np.ascontiguousarray(rows[:, : plane.width]))  # type: ignore[arg-type]
 
 
-def _whole_packets(stream: av.VideoStream, file_size: int) -> Iterator[av.Packet]:
-    """The stream's packets, or VideoError if the file was cut short."""
-    container = cast(av.container.InputContainer, stream.container)
-    cut = len(stream.index_entries) > 0 and stream.index_entries[-1].pos >= file_size
-    # Matroska's demuxer ends quietly at a cut. Its header's duration covers all streams.
-    timed, end_seconds = "matroska" in container.format.name, 0.0
-    for packet in container.demux() if timed else container.demux(stream):
-        if timed and packet.pts is not None:
-            end_seconds = max(end_seconds, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-        if packet.size and packet.stream_index == stream.index:
-            cut = cut or (packet.is_corrupt and (packet.pos or 0) + packet.size >= file_size)
-            yield packet
-    if cut or (timed and end_seconds < (container.duration or 0) / av.time_base - 0.5):
-        raise VideoError("the file is cut short")
-
-
 class _Pass:
     """One sequential decode. Packets carry their numbers as timestamps, so each frame names its packet."""
 
@@ -56,7 +39,7 @@ class _Pass:
         self.addressable = True  # Whether packets can be read as plain byte ranges, without the demuxer.
         self.first_frame: av.VideoFrame | None = None
         self._trial_until = _TRIAL_FRAMES
-        for packet in _whole_packets(stream, file_size):
+        for packet in whole_packets(stream, file_size):
             self._add_packet(packet)
             self._add_frames(packet)
         self._add_frames(None)

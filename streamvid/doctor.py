@@ -1,0 +1,118 @@
+"""What is installed, whether the kernels work, and what limits loading on this machine."""
+
+import itertools
+import platform
+import time
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any
+
+import av
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from streamvid import __version__, feed, ops
+from streamvid import transforms as T
+from streamvid.assemble import assemble
+from streamvid.dataset import Dataset, open_video
+from streamvid.errors import StreamvidError
+from streamvid.ops import cuda
+from streamvid.sampling import Bursts, Plan, Segments
+from streamvid.transforms.pipeline import Pipeline
+from streamvid.video import byte_ranges
+from streamvid.worker import Decoder, Request, Wanted
+
+_SAMPLES = 16
+# Each op's kernel on CUDA, a call of it on frames (4, 3, H, W), and the mean difference from the CPU that is allowed.
+_OPS: dict[str, tuple[str, Callable[[Tensor], Tensor], float]] = {
+    "tvl1": ("CuPy", lambda frames: ops.tvl1(frames[:-1], frames[1:]), 0.01),
+    "rank_pool": ("CuPy", lambda frames: ops.dynamic_images(frames, torch.arange(4)[None]), 0.05),
+    "estimate_homographies": ("torch", lambda frames: ops.estimate_homographies(frames[:-1], frames[1:])[0], 0.01),
+    "warp": ("CuPy", lambda frames: ops.warp(frames, (torch.eye(3) + 0.001).expand(4, 3, 3)), 0.05),
+    "kmeans": ("torch", lambda frames: ops.kmeans(frames[:, :, 0].mT, 4).centres, 0.001),
+}
+
+
+def _moving_frames() -> Tensor:
+    noise = torch.rand(1, 3, 32, 40, generator=torch.Generator().manual_seed(0))
+    scene = (F.interpolate(noise, scale_factor=4, mode="bilinear") * 255).byte()
+    return torch.cat([scene[..., t : t + 112, 2 * t : 2 * t + 144] for t in range(4)])
+
+
+def _check_ops(device: torch.device) -> None:
+    frames, wrong = _moving_frames(), []
+    for name, (kernel, call, allowed) in _OPS.items():
+        expected = call(frames).float()
+        if device.type != "cuda":
+            print(f"  {name:<22} {'torch' if name == 'kmeans' else 'Numba'} on the CPU: runs")
+            continue
+        difference = (call(frames.to(device)).float().cpu() - expected).abs().mean().item()
+        print(f"  {name:<22} {kernel} on CUDA: differs from the CPU by {difference:.2g} (allowed: {allowed})")
+        wrong += [] if difference <= allowed else [name]
+    if wrong:
+        raise StreamvidError(f"CUDA and the CPU disagree on {', '.join(wrong)}. Use device='cpu', and report this.")
+
+
+def _timed(work: Callable[[], Any], device: torch.device) -> tuple[float, Any]:
+    began, result = time.perf_counter(), work()
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter() - began, result
+
+
+def _find_limit(data: Dataset, device: torch.device) -> None:
+    """Time each stage alone, on the paper pipeline that suits the labels."""
+    ego = "verb" in data.label_classes
+    outputs = {"chunks": T.EgoChunks()} if ego else {"flow": T.Flow(), "rank": T.RankPool()}
+    pipeline = Pipeline(256 if ego else 128, [T.RandomCrop(224) if ego else T.CornerCrop(112)], outputs)
+    decoder = Decoder(Bursts(8, 6) if ego else Segments(16), pipeline.framing, 0, True)
+    samples = next(Plan(len(data), _SAMPLES, shuffle=True, seed=time.time_ns()).steps(0)).samples
+    request = Request(0, [Wanted(row, sample, data.location(sample)) for row, sample in enumerate(samples)])
+
+    def read() -> None:
+        for wanted in request.wanted:
+            job = decoder.plan(0, wanted.sample, *open_video(wanted.location))
+            for start, stop in byte_ranges(job.table, job.numbers.tolist()) or [(0, wanted.location.video_size)]:
+                job.video.seek(start)
+                job.video.read(stop - start)
+
+    def derive() -> None:
+        assemble(
+            feed.Upload(reply.groups, device, None).take(), decoder, pipeline, 0, lambda _: {}, [True] * len(samples)
+        )
+
+    reading, _ = _timed(read, device)
+    for _, error in decoder[request].failures:  # Also loads the kernels.
+        raise error
+    decoding, reply = _timed(lambda: decoder[request], device)
+    decoder.close()
+    derive()
+    workers = max(feed.default_workers(), 1)
+    readers = workers * (feed.FETCHED_AHEAD if data.is_remote else 1)
+    seconds = {"storage": reading / readers, "decode": decoding / workers, "transforms": _timed(derive, device)[0]}
+    print(f"Samples per second for {' and '.join(outputs)}, from {len(samples)} samples, scaled to {workers} workers:")
+    for stage, taken in seconds.items():
+        print(f"  {stage:<22} {len(samples) / taken:,.0f}")
+    advice = {
+        "storage": "Use faster storage, or a cache.",
+        "decode": "Pack with --resize, or add cores.",
+        "transforms": "Use a GPU, or a smaller crop.",
+    }
+    limit = max(seconds, key=seconds.__getitem__)
+    print(f"The limit is {limit}. {advice[limit]}")
+
+
+def examine(device_name: str, shards: list[str]) -> None:
+    versions = (f"{name} {metadata.version(name)}" for name in ("torch", "av", "numba", "numpy"))
+    print(", ".join(itertools.chain([f"streamvid {__version__}", f"Python {platform.python_version()}"], versions)))
+    print(f"FFmpeg {av.ffmpeg_version_info}; {feed.default_workers()} workers, {torch.get_num_threads()} threads")
+    device = feed.resolve_device(device_name)
+    if device.type == "cuda":
+        print(f"Device: {device}, {torch.cuda.get_device_name(device)}, CUDA {torch.version.cuda}")
+        print(f"CuPy {cuda.import_cupy().__version__}")
+    else:
+        print(f"Device: {device}. With no CUDA device in use, there is nothing to check against the CPU.")
+    _check_ops(device)
+    if shards:
+        _find_limit(Dataset(shards), device)
