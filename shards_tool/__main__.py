@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
 import argparse
+import json
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,7 +15,9 @@ def _pack(options: argparse.Namespace) -> None:
     from shards_tool.layouts import read_folder
     from shards_tool.pack import pack
 
-    listing = read_folder(options.folder, splits=options.splits)
+    listing = read_folder(
+        options.folder, splits=options.splits, annotations=options.annotations or (), skip_missing=options.skip_bad
+    )
     classes = ", ".join(f"{len(names)} {label} labels" for label, names in listing.classes.items()) or "no labels"
     print(f"Layout: {listing.layout}; {len(listing.entries):,} videos, {classes}.", *listing.notes, sep="\n")
     pattern = pack(
@@ -23,10 +26,41 @@ def _pack(options: argparse.Namespace) -> None:
         options.out,
         workers=options.workers,
         shards=options.shards,
+        resize=options.resize,
+        part=options.part or (0, 1),
         overwrite=options.overwrite,
         skip_bad=options.skip_bad,
     )
     print(f"Stream them with: --stream {shlex.quote(pattern)}")
+
+
+def _info(options: argparse.Namespace) -> None:
+    from shards_tool.info import as_text, info
+
+    facts = info(options.pattern)
+    print(json.dumps(facts, indent=2) if options.json else as_text(facts))
+
+
+def _verify(options: argparse.Namespace) -> None:
+    from shards_tool.verify import verify
+
+    print(verify(options.pattern, decode=options.decode, workers=options.workers))
+
+
+def _unpack(options: argparse.Namespace) -> None:
+    from shards_tool.unpack import unpack
+    from streamvid import Dataset
+
+    data = Dataset(options.pattern, options.split)
+    unpack(data, options.out)
+    print(f"Wrote {len(data):,} videos to {options.out}.")
+
+
+def _part(text: str) -> tuple[int, int]:
+    part, _, parts = text.partition("/")
+    if not (part.isdecimal() and parts.isdecimal() and int(part) < int(parts)):
+        raise argparse.ArgumentTypeError(f"expected I/N with I from 0 to N - 1, such as 0/8, not {text!r}")
+    return int(part), int(parts)
 
 
 def _preview(options: argparse.Namespace) -> None:
@@ -36,7 +70,15 @@ def _preview(options: argparse.Namespace) -> None:
     if options.out.suffix.lower() not in (".png", ".jpg", ".jpeg", ".gif"):
         raise InputError(f"--out must end in .png, .jpg or .gif, not {options.out.name}.")
     data = Dataset(options.pattern, options.split)
-    preview(data, options.out, videos=options.videos, frames=options.frames, size=options.size, seed=options.seed)
+    preview(
+        data,
+        options.out,
+        show=options.show,
+        videos=options.videos,
+        frames=options.frames,
+        size=options.size,
+        seed=options.seed,
+    )
     print(f"Wrote {options.out}.")
 
 
@@ -63,12 +105,45 @@ def _parser() -> cli.Parser:
         metavar="N",
         help="how many (default: 100; more to keep each near 1 GB, fewer if there are fewer videos)",
     )
-    pack.add_argument(
+    labels = pack.add_mutually_exclusive_group()
+    labels.add_argument(
+        "--annotations",
+        nargs="+",
+        type=Path,
+        metavar="CSV",
+        help="EPIC-KITCHENS files, or lists of paths and labels (default: found in the folder)",
+    )
+    labels.add_argument(
         "--splits", type=Path, metavar="DIR", help="the official split lists (default: found in or beside the folder)"
     )
     pack.add_argument("--workers", type=cli.positive, default=usable_cores(), metavar="N", help="processes that decode")
+    pack.add_argument(
+        "--resize",
+        type=cli.number(int, 16, 4096),
+        metavar="SHORT_SIDE",
+        help="encode again at this size, for much faster loading (default: the original bytes; 256 for cut actions)",
+    )
+    pack.add_argument(
+        "--part",
+        type=_part,
+        metavar="I/N",
+        help="pack share I of N, counting from 0, as one job of an array (default: all)",
+    )
     pack.add_argument("--overwrite", action="store_true", help="replace the shards that are in DIR")
-    pack.add_argument("--skip-bad", action="store_true", help="leave out undecodable videos instead of stopping")
+    pack.add_argument(
+        "--skip-bad", action="store_true", help="leave out missing and undecodable videos instead of stopping"
+    )
+
+    info = _reading_command(commands, "info", _info, "count what shards hold")
+    info.add_argument("--json", action="store_true", help="print everything, as JSON")
+
+    verify = _reading_command(commands, "verify", _verify, "check every checksum, and that no shard is missing")
+    verify.add_argument("--decode", action="store_true", help="also decode every frame")
+    verify.add_argument("--workers", type=cli.positive, default=usable_cores(), metavar="N", help="processes")
+
+    unpack = _reading_command(commands, "unpack", _unpack, "write the packed videos out as files")
+    unpack.add_argument("--out", type=Path, default=Path("unpacked"), metavar="DIR", help="a new or empty folder")
+    unpack.add_argument("--split", help="only this split (default: all videos)")
 
     preview = _reading_command(commands, "preview", _preview, "draw what a model will see")
     preview.add_argument(
@@ -78,11 +153,19 @@ def _parser() -> cli.Parser:
         metavar="FILE",
         help="a contact sheet, or with .gif an animation",
     )
+    preview.add_argument(
+        "--show",
+        choices=("motion", "chunks"),
+        help="RGB, flow and dynamic images, or ego-motion chunks (default: what the labels call for)",
+    )
     preview.add_argument("--split", help="draw from this split (default: all videos)")
     preview.add_argument(
-        "--videos", type=cli.number(int, 1, 64), default=3, metavar="N", help="how many, chosen at random"
+        "--videos",
+        type=cli.number(int, 1, 64),
+        metavar="N",
+        help="how many, chosen at random (default: 3; 1 for chunks)",
     )
-    preview.add_argument("--frames", type=cli.number(int, 1, 64), default=8, metavar="N", help="per video")
+    preview.add_argument("--frames", type=cli.number(int, 1, 64), default=8, metavar="N", help="per video, for motion")
     preview.add_argument("--size", type=cli.number(int, 16, 1080), default=128, metavar="SIDE", help="of each picture")
     preview.add_argument("--seed", type=cli.number(int, 0), default=0, metavar="N", help="for the choice of videos")
     return parser

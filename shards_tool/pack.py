@@ -1,31 +1,52 @@
 """`pack`: from a folder of videos to a set of shards."""
 
 import contextlib
+import dataclasses
 import hashlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 from tqdm import tqdm
 
 from shards_tool.layouts import Entry, Listing
 from shards_tool.layouts.listing import scrambled
-from shards_tool.prepare import Outcome, Preparer, Ready, prepare_in_order
+from shards_tool.prepare import Preparer, Ready, prepare_in_order
+from shards_tool.transcode import BYTES_PER_SECOND_AND_SIDE_SQUARED
 from streamvid import InputError, ShardError, VideoError
-from streamvid.shards import ShardFile, Staging, Stamp, read_index
+from streamvid.shards import Index, ShardFile, Staging, Stamp, read_index, shard_name
 from streamvid.writer import SHARD_BYTES
 
 DEFAULT_SHARDS = 100
 
 
-def deal(entries: list[Entry], shards: int) -> list[list[Entry]]:
+def _mixed(entry: Entry) -> bytes:
+    return scrambled(f"{entry.sample.source}{entry.span or ''}")
+
+
+def deal(entries: list[Entry], numbers: range) -> dict[int, list[Entry]]:
     """Spread every class and split evenly over the shards, and mix the order within each."""
-    by_class = sorted(
-        entries, key=lambda e: (sorted(e.sample.labels.items()), e.sample.splits, scrambled(e.sample.source))
-    )
-    return [sorted(by_class[number::shards], key=lambda e: scrambled(e.sample.source)) for number in range(shards)]
+    by_class = sorted(entries, key=lambda e: (sorted(e.sample.labels.items()), e.sample.splits, _mixed(e)))
+    return {number: sorted(by_class[i :: len(numbers)], key=_mixed) for i, number in enumerate(numbers)}
+
+
+def _plan(entries: list[Entry], shards: int, part: int, parts: int) -> dict[int, list[Entry]]:
+    """The entries of each shard that this part writes."""
+    own = range(part, shards, parts)
+    if not any(entry.span for entry in entries):
+        return {number: dealt for number, dealt in deal(entries, range(shards)).items() if number in own}
+    # A recording belongs to one part, or every part would have to decode it.
+    files = set(sorted({entry.file for entry in entries}, key=scrambled)[part::parts])
+    return deal([entry for entry in entries if entry.file in files], own)
+
+
+def _shard_count(entries: list[Entry], source_bytes: int, short_side: int | None) -> int:
+    size: float = source_bytes
+    if short_side and all(entry.span for entry in entries):
+        seconds = sum(entry.span[1] - entry.span[0] for entry in entries if entry.span)
+        size = seconds * short_side**2 * BYTES_PER_SECOND_AND_SIDE_SQUARED
+    return max(DEFAULT_SHARDS, math.ceil(size / SHARD_BYTES))
 
 
 def _identify(folder: Path, listing: Listing, settings: object) -> tuple[str, str, int]:
@@ -44,17 +65,28 @@ def _identify(folder: Path, listing: Listing, settings: object) -> tuple[str, st
     return content.hexdigest()[:32], times.hexdigest()[:16], sum(sizes.values())
 
 
-def _is_whole(path: Path, videos: int) -> bool:
+def _index(path: Path) -> Index | None:
     try:
-        return len(read_index(str(path))) == videos
+        return read_index(str(path))
     except ShardError:
-        return False
+        return None
+
+
+def _is_whole(path: Path, videos: int) -> bool:
+    return (index := _index(path)) is not None and len(index) == videos
+
+
+def _belongs(path: Path, set_id: str) -> bool:
+    return (index := _index(path)) is not None and index.stamp is not None and index.stamp.set_id == set_id
 
 
 def _store(shard: ShardFile, entry: Entry, ready: Ready) -> None:
+    sample = entry.sample
+    if ready.short_side:
+        sample = dataclasses.replace(sample, metadata={**sample.metadata, "short_side": ready.short_side})
     with ready.path.open("rb") as video:
-        shard.add(entry.sample, video, ready.path.suffix[1:], ready.facts)
-    if ready.temporary:
+        shard.add(sample, video, ready.path.suffix[1:], ready.facts)
+    if ready.short_side:
         ready.path.unlink()
     if ready.note:
         tqdm.write(f"{entry.name}: {ready.note}.")
@@ -73,17 +105,27 @@ def pack(
     *,
     workers: int,
     shards: int | None = None,
+    resize: int | None = None,
+    part: tuple[int, int] = (0, 1),
     overwrite: bool = False,
     skip_bad: bool = False,
 ) -> str:
-    """Write the listing's videos to shards in `out`, and return the pattern that names them."""
-    set_id, job_id, total_bytes = _identify(folder, listing, shards)
-    shards = min(shards or max(DEFAULT_SHARDS, math.ceil(total_bytes / SHARD_BYTES)), len(listing.entries))
+    """Write the listing's videos to shards in `out`, and return the pattern that names the whole set.
+
+    With `part` = (i, n), write only the i-th of n shares. The jobs need not run at the same time.
+    """
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is not a folder.")
-    staging = Staging(out, job_id, overwrite=overwrite, overwrite_option="--overwrite")
-    staging.check_free()
-    plan = dict(enumerate(deal(listing.entries, shards)))
+    resize = resize or listing.resize
+    set_id, job_id, source_bytes = _identify(folder, listing, (shards, resize, part[1]))
+    shards = min(shards or _shard_count(listing.entries, source_bytes, resize), len(listing.entries))
+    if part[1] > shards:
+        raise InputError(f"{shards} shards cannot be packed in {part[1]} parts. Use fewer parts or more --shards.")
+    plan = _plan(listing.entries, shards, *part)
+    staging = Staging(out, f"{job_id}-{part[0]}", overwrite=overwrite, overwrite_option="--overwrite")
+    others = [out / shard_name(number, shards) for number in range(shards) if number not in plan]
+    staging.check_free(allowed=frozenset(path.name for path in others if _belongs(path, set_id)))
+    preparer = Preparer(folder, resize, staging.path / "spool")
     todo = {number: entries for number, entries in plan.items() if not _is_whole(staging.staged(number), len(entries))}
     if len(todo) < len(plan):
         print(f"Resuming: {len(plan) - len(todo)} of {len(plan)} shards are done already.")
@@ -91,8 +133,8 @@ def pack(
     bad: dict[str, str] = {}
     queue = list(itertools.chain.from_iterable(todo.values()))
     with tqdm(total=len(queue), desc="Packing", unit=" videos", disable=None) as bar:
-        outcomes: Iterator[Outcome] = prepare_in_order(queue, Preparer(folder), workers, bar.update)
-        with contextlib.closing(outcomes):  # type: ignore[type-var]
+        outcomes = prepare_in_order(queue, preparer, workers, bar.update)
+        with contextlib.closing(outcomes):
             for number, entries in todo.items():
                 with staging.shard(number, dataset=listing.layout, classes=listing.classes) as shard:
                     for entry, outcome in zip(entries, outcomes, strict=False):
@@ -104,7 +146,7 @@ def pack(
 
     packed = [entry for entries in plan.values() for entry in entries if entry.name not in bad]
     report = "".join(f"\n  {name}: {cause}" for name, cause in sorted(bad.items()))
-    if not packed:
+    if bad and not packed:
         staging.discard()
         raise VideoError(f"None of the videos in {folder} can be packed:{report}")
     if bad and not skip_bad:
@@ -115,6 +157,7 @@ def pack(
     if bad:
         print(f"Left out {len(bad):,} video(s):{report}")
     pattern = staging.publish(list(plan), shards)
-    staging.discard_other_jobs()
+    if part[1] == 1:
+        staging.discard_other_jobs()
     print(f"Packed {len(packed):,} videos into {len(plan):,} shards: {_summary(packed)}.")
     return pattern

@@ -5,14 +5,16 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from shards_tool.layouts import Entry
+from shards_tool.layouts.listing import scrambled
+from shards_tool.transcode import WHOLE, transcode
 from streamvid import VideoError
 from streamvid.shards import VideoFacts
 from streamvid.video import scan
@@ -22,7 +24,7 @@ from streamvid.writer import video_facts
 class Ready(NamedTuple):
     path: Path
     facts: VideoFacts
-    temporary: bool = False  # Whether `path` is ours, to be deleted once it is stored.
+    short_side: int | None = None  # Set if `path` is a transcoded copy, to be deleted once it is stored.
     note: str = ""
 
 
@@ -32,12 +34,32 @@ Outcome = Ready | str  # A string says why the entry cannot be packed.
 @dataclass(frozen=True)
 class Preparer:
     folder: Path
+    short_side: int | None  # None keeps the original bytes.
+    spool: Path  # Where transcoded videos wait for their shard.
+
+    def _transcoded(self, file: BinaryIO, entries: list[Entry], short_side: int) -> Iterator[Outcome]:
+        self.spool.mkdir(parents=True, exist_ok=True)
+        paths = [self.spool / f"{scrambled(entries[0].file).hex()[:32]}-{number}.mp4" for number in range(len(entries))]
+        cuts = transcode(file, [entry.span or WHOLE for entry in entries], paths, short_side)
+        for path, cut in zip(paths, cuts, strict=True):
+            if not cut.frames:
+                yield "it starts after the recording ends"
+                continue
+            note = (
+                f"clipped, since it runs {cut.missing_seconds:.2f} s past the recording's end"
+                if cut.missing_seconds
+                else ""
+            )
+            with path.open("rb") as clip:
+                yield Ready(path, video_facts(scan(clip)), short_side, note)
 
     def __call__(self, entries: list[Entry]) -> list[Outcome]:
         """Prepare the entries that come from one file."""
         path = self.folder / entries[0].file
         try:
             with path.open("rb") as file:
+                if self.short_side is not None:
+                    return list(self._transcoded(file, entries, self.short_side))
                 return [Ready(path, video_facts(scan(file)))] * len(entries)
         except VideoError as error:
             return [str(error)] * len(entries)
@@ -61,7 +83,7 @@ def _follow_parent() -> None:
 
 def prepare_in_order(
     entries: list[Entry], preparer: Preparer, workers: int, progress: Callable[[int], object]
-) -> Iterator[Outcome]:
+) -> Generator[Outcome, None, None]:
     """Each entry's outcome, in order. A file is read once, however many entries come from it."""
     places_by_file: dict[str, list[int]] = {}
     for place, entry in enumerate(entries):

@@ -1,6 +1,6 @@
 """Folders whose names say it all: `Class/video`, `train/Class/video`, or no labels."""
 
-from shards_tool.layouts.listing import Entry, Listing, examples, hold_out
+from shards_tool.layouts.listing import Entry, Listing, coverage_notes, hold_out
 from streamvid.folder import label_by_folders
 from streamvid.shards import Sample
 
@@ -12,9 +12,7 @@ def read(videos: list[str]) -> Listing:
         Entry(video, Sample(video, {"class": numbers[name]} if name else {}, (split,)), video)
         for video, name, split in zip(videos, found.class_names, found.splits, strict=True)
     ]
-    notes = []
-    if found.classes and (loose := [entry.file for entry in entries if not entry.sample.splits[0]]):
-        notes.append(f"Packed with no split, since they lie outside the class folders: {examples(loose)}.")
+    notes = coverage_notes(0, 0, entries)
     if found.classes:
         if not found.has_splits:
             entries = hold_out(entries, "test")

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from streamvid import InputError
 from streamvid.shards import Sample
 
 HELD_OUT_SHARE = 0.1
@@ -41,6 +42,24 @@ def scrambled(text: str) -> bytes:
 
 def examples(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def coverage_notes(present: int, listed: int, entries: list[Entry]) -> list[str]:
+    """How a folder differs from a dataset's official lists."""
+    notes = [f"The folder holds {present:,} of the {listed:,} listed clips."] if present < listed else []
+    if unlisted := [entry.file for entry in entries if not any(entry.sample.splits)]:
+        notes.append(f"Packed with no split, since nothing gives them one: {examples(unlisted)}.")
+    return notes
+
+
+def settle_missing(missing: list[str], entries: list[Entry], skip: bool) -> list[str]:
+    """Raise for rows whose videos are missing or, with `skip`, return a note about them."""
+    if missing and not (skip and entries):
+        others = f" {len(missing) - 1:,} more rows lack their video." if len(missing) > 1 else ""
+        raise InputError(f"{missing[0]}.{others}" + (" Pass --skip-bad to leave such rows out." if entries else ""))
+    if not entries:
+        raise InputError("The label files list no videos.")
+    return [f"Left out {len(missing):,} row(s) that lack their video, such as {missing[0]}."] if missing else []
 
 
 def hold_out(entries: list[Entry], split: str) -> list[Entry]:

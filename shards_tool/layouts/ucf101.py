@@ -4,13 +4,14 @@ import re
 from pathlib import Path, PurePosixPath
 
 from shards_tool.layouts import text
-from shards_tool.layouts.listing import Entry, Listing, examples, hold_out
+from shards_tool.layouts.listing import Entry, Listing, coverage_notes, hold_out
 from streamvid import InputError
-from streamvid.folder import VIDEO_SUFFIXES, class_order
+from streamvid.folder import class_order
 from streamvid.shards import Sample
 
 _NAME = re.compile(r"v_(?P<action>.+)_g(?P<group>\d+)_c\d+", re.IGNORECASE)
 _LIST = re.compile(r"(?P<split>train|val|test)list0*(?P<fold>[1-9])\.txt")
+_CLASS_ROW = re.compile(r'"?(\d{1,9})[\s,;|"]+([^\s,;|"]+)"?')
 _TEST_GROUPS = (range(1, 8), range(8, 15), range(15, 22))
 
 # By clip name in lower case: the class, and the split in each fold.
@@ -26,15 +27,11 @@ def holds_lists(files: dict[str, Path]) -> bool:
 
 
 def _read_classes(path: Path) -> list[str]:
-    rows = list(text.word_rows(path, lambda words: len(words) == 2 and words[0].isdecimal(), "a number and a class"))
-    names = {int(number): name for _, (number, name) in rows}
+    rows = [match for _, match in text.matching_rows(path, _CLASS_ROW, "a number and a class")]
+    names = {int(row[1]): row[2] for row in rows}
     if sorted(names) != list(range(1, len(rows) + 1)) or len(set(names.values())) != len(rows):
         raise InputError(f"{path} must number its classes from 1, each once.")
     return [names[number] for number in sorted(names)]
-
-
-def _is_clip_row(words: list[str]) -> bool:
-    return PurePosixPath(words[0]).suffix.lower() in VIDEO_SUFFIXES and all(map(str.isdecimal, words[1:]))
 
 
 def _read_lists(folder: Path) -> tuple[_Assignments, list[str]]:
@@ -45,13 +42,13 @@ def _read_lists(folder: Path) -> tuple[_Assignments, list[str]]:
     for name, path in files.items():
         if not (kind := _LIST.fullmatch(name)):
             continue
-        for place, (listed, *label) in text.word_rows(path, _is_clip_row, "Class/clip.avi and perhaps a class number"):
-            clip = PurePosixPath(listed.replace("\\", "/"))
+        for place, listed, label in text.path_rows(path):
+            clip = PurePosixPath(listed)
             # The folder names the class: HandstandPushups holds v_HandStandPushups_*.
             action = clip.parent.name
             if not action or (classes and action.lower() not in numbers):
                 raise InputError(f"{place}: {listed} does not start with the folder of a class in classInd.txt.")
-            if classes and label and int(label[0]) != numbers[action.lower()]:
+            if classes and label and text.whole_number(label[0]) != numbers[action.lower()]:
                 raise InputError(f"{place}: classInd.txt numbers {action} {numbers[action.lower()]}, not {label[0]}.")
             _, splits = assignments.setdefault(clip.stem.lower(), (action, {}))
             if (other := splits.setdefault(int(kind["fold"]), kind["split"])) != kind["split"]:
@@ -93,10 +90,5 @@ def read(folder: Path, videos: list[str], lists: Path | None) -> Listing:
         entries.append(Entry(video, sample, f"{action.lower()}/{metadata.get('group', clip.stem)}"))
 
     notes = [f"Splits from {lists}." if lists else "No official lists were found, so the splits come from the names."]
-    if absent := len(assignments) - len(present):
-        notes.append(
-            f"The folder holds {len(present):,} of the {len(assignments):,} listed clips; {absent:,} are absent."
-        )
-    if unlisted := [entry.file for entry in entries if not any(entry.sample.splits)]:
-        notes.append(f"Packed with no split, since nothing gives them one: {examples(unlisted)}.")
+    notes += coverage_notes(len(present), len(assignments), entries)
     return Listing("ucf101", hold_out(entries, "val"), {"class": classes}, notes)

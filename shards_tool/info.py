@@ -1,0 +1,74 @@
+"""`info`: what a set of shards holds."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from streamvid.shards import Patterns, read_indexes
+
+
+def _spread(values: np.ndarray) -> dict[str, float]:
+    measures: dict[str, Any] = {"total": np.sum, "min": np.min, "median": np.median, "max": np.max}
+    return {name: round(float(measure(values)), 3) if len(values) else 0.0 for name, measure in measures.items()}
+
+
+def _counts(values: np.ndarray) -> dict[str, int]:
+    names, counts = np.unique(values, return_counts=True)
+    return {name.decode() or "none": int(count) for name, count in zip(names, counts, strict=True)}
+
+
+def info(shards: Patterns) -> dict[str, Any]:
+    """Read from the indexes alone."""
+    indexes = read_indexes(shards)
+
+    def column(name: str) -> np.ndarray:
+        return np.concatenate([index.column(name) for index in indexes])
+
+    folds = [
+        _counts(np.concatenate([i.splits_in(fold) for i in indexes]))
+        for fold in range(1, max(1, *(len(i.splits) for i in indexes)) + 1)
+    ]
+    classes = {}
+    for label, names in indexes[0].classes.items():
+        numbers = np.concatenate([index.labels[label] for index in indexes])
+        classes[label] = dict(
+            zip(names, np.bincount(numbers[numbers >= 0], minlength=len(names)).tolist(), strict=True)
+        )
+    sizes = Counter(zip(column("width").tolist(), column("height").tolist(), strict=True))
+    facts = {
+        "dataset": indexes[0].dataset,
+        "shards": len(indexes),
+        "videos": sum(map(len, indexes)),
+        "bytes": int(column("video_size").sum()),
+        "splits": folds[0],
+        "folds": folds,
+        "classes": classes,
+    }
+    if not all(index.stamp for index in indexes):  # Only a decode could tell the rest.
+        return facts
+    return facts | {
+        "frames": _spread(column("frames")),
+        "seconds": _spread(column("milliseconds") / 1000),
+        "sizes": {f"{width}x{height}": count for (width, height), count in sizes.most_common()},
+        "codecs": _counts(np.concatenate([index.codecs for index in indexes])),
+    }
+
+
+def _listed(counts: dict[str, int], most: int = 12) -> str:
+    ranked = Counter({name: count for name, count in counts.items() if count}).most_common()
+    shown = ", ".join(f"{name if name.isprintable() else ascii(name)} {count:,}" for name, count in ranked[:most])
+    return shown + (f" and {len(ranked) - most:,} more (see --json)" if len(ranked) > most else "")
+
+
+def as_text(facts: dict[str, Any]) -> str:
+    size = f"{facts['videos']:,} videos in {facts['shards']:,} shards, {facts['bytes'] / 1e6:,.1f} MB"
+    lines = {"Dataset": f"{facts['dataset']}: {size}"}
+    for fold, counts in enumerate(facts["folds"], 1):
+        lines["Splits" if len(facts["folds"]) == 1 else f"Fold {fold}"] = _listed(counts)
+    for label, counts in facts["classes"].items():
+        lines[f"Label {label}"] = f"{sum(map(bool, counts.values()))} of {len(counts)} classes occur: {_listed(counts)}"
+    for name in ("frames", "seconds") if "frames" in facts else ():
+        lines[name.title()] = ", ".join(f"{measure} {round(value, 1):,.10g}" for measure, value in facts[name].items())
+    lines |= {name.title(): _listed(facts[name]) for name in ("sizes", "codecs") if name in facts}
+    return "\n".join(f"{title:<12} {value}" for title, value in lines.items())
