@@ -21,7 +21,7 @@ VERSION = 1
 class Checkpoint:
     recipe: Recipe
     classes: dict[str, list[str]]
-    actions: list[list[int]]  # The (verb, noun) pairs of the training split.
+    actions: list[list[int]]  # (verb, noun, count) for each pair in the training split.
     fold: int
     weights: dict[str, torch.Tensor]
     progress: dict[str, Any] | None = None  # What resuming needs. Only `last.pt` has it.

@@ -50,9 +50,20 @@ def _demo(out: Path) -> None:
     from train import synthetic
 
     print(f"Generating videos in {out}.")
-    synthetic.write_action_clips(out / "tcdc" / "videos")
-    result = _learn(out / "tcdc" / "videos", out / "tcdc", epochs=8, chance=1 / len(synthetic.MOTIONS))
-    print(f"\nTCDC two-stream: {result}")
+    videos, kitchen = out / "tcdc" / "videos", out / "chunks" / "videos"
+    synthetic.write_action_clips(videos)
+    tcdc = _learn(videos, out / "tcdc", epochs=15, chance=1 / len(synthetic.MOTIONS))
+    synthetic.write_kitchen(kitchen, {"train": 96, "validation": 8, "test": 32})
+    pack = [
+        "--resize",
+        80,
+        "--annotations",
+        *(kitchen / f"EPIC_100_{split}.csv" for split in ("train", "validation", "test")),
+    ]
+    chunks = _learn(
+        kitchen, out / "chunks", epochs=12, chance=1 / len(synthetic.MOTIONS) / len(synthetic.RIMS), pack=pack
+    )
+    print(f"\nTCDC two-stream: {tcdc}\nEgo-motion chunks: {chunks}")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

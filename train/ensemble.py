@@ -30,7 +30,7 @@ class Ensemble:
     def class_names(self, head: str) -> list[str]:
         first = self.checkpoints[0]
         if head == "action":
-            return [f"{first.classes['verb'][verb]} {first.classes['noun'][noun]}" for verb, noun in first.actions]
+            return [f"{first.classes['verb'][verb]} {first.classes['noun'][noun]}" for verb, noun, _ in first.actions]
         return first.classes[head]
 
     def probabilities(

@@ -23,6 +23,9 @@ def _parser() -> cli.Parser:
     shared.add_views(parser)
     parser.add_argument("--gap", action="store_true", help="also test the training split, for the train-test gap")
     parser.add_argument("--confusion", type=Path, metavar="PNG", help="draw the confusion matrix (default: not drawn)")
+    parser.add_argument(
+        "--submission", type=Path, metavar="ZIP", help="write an EPIC-KITCHENS challenge entry (default: none)"
+    )
     parser.add_argument("--json", action="store_true", help="print the results as JSON, with accuracies from 0 to 1")
     parser.add_argument(
         "--batch-size", type=cli.positive, metavar="N", help="per rank (default: 32 on CUDA, otherwise 8)"

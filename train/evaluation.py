@@ -2,22 +2,27 @@
 
 import argparse
 import json
+import sys
 from typing import Any
 
 from torch import Tensor
 
 import streamvid as sv
-from train import inference, metrics
+from train import inference, metrics, submission
 from train import ranks as job
 from train.ensemble import Ensemble
 from train.models.classifier import NO_TARGET
+from train.options import open_dataset
 
 
 def _scores(ensemble: Ensemble, found: dict[str, Tensor], targets: dict[str, Tensor]) -> dict[str, Any]:
     """Figures for each head, with the headline head's at the top level."""
     heads: dict[str, dict[str, Any]] = {}
+    many_shot = metrics.many_shot_classes(ensemble.checkpoints[0].actions)
     for head, values in found.items():
         heads[head] = {"top1": metrics.top_k(values, targets[head], 1), "top5": metrics.top_k(values, targets[head], 5)}
+        if head in many_shot:
+            heads[head] |= metrics.precision_and_recall(values, targets[head], many_shot[head])
         if head != "action":
             per_class = metrics.per_class(values, targets[head], ensemble.class_names(head))
             heads[head] |= {"mean_class": sum(per_class.values()) / len(per_class), "per_class": per_class}
@@ -38,7 +43,8 @@ def _as_text(report: dict[str, Any], heads: list[str]) -> str:
     for head in heads:
         figures = report.get(head, report)
         lines.append(
-            f"{head}: " + ", ".join(f"{title} {figures[key]:.1%}" for key, title in names.items() if key in figures)
+            f"{head}: "
+            + ", ".join(f"{title} {figures[key]:.1%}" for key, title in names.items() if figures.get(key) is not None)
         )
     if "gap" in report:
         lines.append(f"top-1 on the training split {report['train_top1']:.1%}, a gap of {report['gap']:.1%}")
@@ -55,16 +61,28 @@ def evaluate(options: argparse.Namespace) -> None:
                 f"{options.checkpoints[0]} was trained on fold {first.fold}, whose training videos include fold "
                 f"{fold}'s test videos. Train with --fold {fold}."
             )
-        data = sv.Dataset(options.stream, None if options.split == "all" else options.split, fold=fold)
+        data = open_dataset(options, None if options.split == "all" else options.split, fold)
         first.require_classes(data, options.checkpoints[0])
         targets = inference.targets_of(model, data, ranks.device) if data.labels else {}
-        if not targets or (targets[model.reported[-1]] == NO_TARGET).all():
-            raise sv.InputError(f"The split {options.split} has no labels. Choose another, such as --split val.")
+        labelled = bool(targets) and bool((targets[model.reported[-1]] != NO_TARGET).any())
+        if options.submission:
+            submission.check(data)
+        elif not labelled:
+            raise sv.InputError(
+                f"The split {options.split} has no labels. Choose another, or for EPIC pass --submission."
+            )
         train = data.subset("train") if options.gap else None
 
         looks = {name: getattr(options, name) for name in ("clips", "crops", "batch_size", "workers")}
         found = ensemble.probabilities(data, **looks)
-        report = {"split": options.split, "fold": fold, "videos": len(data), **_scores(ensemble, found, targets)}
+        report = {"split": options.split, "fold": fold, "videos": len(data)}
+        if options.submission and ranks.is_first:
+            submission.write(options.submission, data, found, first.actions)
+            print(f"Wrote {options.submission}.", file=sys.stderr)
+        if not labelled:
+            ranks.say(json.dumps(report) if options.json else _as_text(report, []))
+            return
+        report |= _scores(ensemble, found, targets)
         if train is not None:
             seen = _scores(
                 ensemble, ensemble.probabilities(train, **looks), inference.targets_of(model, train, ranks.device)

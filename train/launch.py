@@ -14,6 +14,7 @@ import streamvid as sv
 from train import ranks as job
 from train.checkpoint import Checkpoint
 from train.loop import Training
+from train.options import open_dataset
 from train.recipes import PRESETS, Recipe, TestView
 from train.run_folder import RunFolder
 from train.stepper import Stepper
@@ -40,13 +41,13 @@ def _require_unchanged(path: Path, was: Mapping[str, object], asked: dict[str, o
 def _training_actions(data: sv.Dataset) -> list[list[int]]:
     if not {"verb", "noun"} <= data.labels.keys():
         return []
-    pairs = np.unique(np.stack([data.labels["verb"], data.labels["noun"]], 1), axis=0)
-    return pairs[(pairs >= 0).all(1)].tolist()
+    pairs, counts = np.unique(np.stack([data.labels["verb"], data.labels["noun"]], 1), axis=0, return_counts=True)
+    return np.column_stack([pairs, counts])[(pairs >= 0).all(1)].tolist()
 
 
 def _new_run(options: argparse.Namespace, ranks: job.Ranks) -> tuple[Checkpoint, sv.Dataset, RunFolder]:
     fold = options.fold or 1
-    data = sv.Dataset(options.stream, "train", fold=fold)
+    data = open_dataset(options, "train", fold)
     if not any((column >= 0).any() for column in data.labels.values()):
         raise sv.InputError("The training videos have no labels. Pack them from class folders, or with --annotations.")
     source = Checkpoint.load(options.init) if options.init else None
@@ -107,7 +108,7 @@ def _resumed_run(options: argparse.Namespace) -> tuple[Checkpoint, sv.Dataset, R
         "fold": options.fold,
     }
     _require_unchanged(path, {**vars(start.recipe), "recipe": recipe.name, "fold": start.fold}, asked)
-    data = sv.Dataset(options.stream, "train", fold=start.fold)
+    data = open_dataset(options, "train", start.fold)
     start.require_classes(data, path)
     return dataclasses.replace(start, recipe=recipe), data, folder
 

@@ -1,5 +1,6 @@
 """Accuracy figures, from probabilities (videos, classes) and targets (videos,). Unlabelled videos are left out."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,6 +19,30 @@ def per_class(probabilities: Tensor, targets: Tensor, names: Sequence[str]) -> d
     """Top-1 accuracy for each class that occurs."""
     right = (probabilities.argmax(1) == targets).double()
     return {names[number]: right[targets == number].mean().item() for number in targets[targets >= 0].unique().tolist()}
+
+
+def many_shot_classes(actions: Sequence[Sequence[int]]) -> dict[str, list[int]]:
+    """By EPIC's rule, from (verb, noun, count) triples: over 100 training examples, and actions made of two such."""
+    counts: dict[str, Counter[int]] = {"verb": Counter(), "noun": Counter()}
+    for verb, noun, count in actions:
+        counts["verb"][verb] += count
+        counts["noun"][noun] += count
+    verbs, nouns = (sorted(number for number, count in counter.items() if count > 100) for counter in counts.values())
+    both = [column for column, (verb, noun, _) in enumerate(actions) if verb in verbs and noun in nouns]
+    return {"verb": verbs, "noun": nouns, "action": both}
+
+
+def precision_and_recall(probabilities: Tensor, targets: Tensor, classes: Sequence[int]) -> dict[str, float | None]:
+    """Unweighted means over those of `classes` that occur among the targets; None if none does."""
+    from sklearn.metrics import precision_recall_fscore_support
+
+    labelled = targets != NO_TARGET
+    if not (present := sorted(set(classes) & set(targets.tolist()))):
+        return {"precision": None, "recall": None}
+    precision, recall, *_ = precision_recall_fscore_support(
+        targets[labelled], probabilities.argmax(1)[labelled], labels=present, average="macro", zero_division=0
+    )
+    return {"precision": float(precision), "recall": float(recall)}
 
 
 def draw_confusion(probabilities: Tensor, targets: Tensor, names: Sequence[str], path: Path) -> None:

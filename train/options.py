@@ -1,5 +1,9 @@
 """Command-line options that several commands share. It imports nothing heavy, so that `--help` is quick."""
 
+import argparse
+import sys
+
+import streamvid as sv
 from streamvid import cli
 
 
@@ -7,6 +11,16 @@ def add_stream(parser: cli.Parser) -> None:
     parser.add_argument(
         "--stream", nargs="+", required=True, metavar="PATTERN", help="the shards, such as 'shards/<000..099>.tar'"
     )
+    parser.add_argument("--cache", metavar="DIR", help="keep remote data in this folder (default: no cache)")
+    parser.add_argument("--cache-gb", type=cli.number(float, 0.01), default=20, metavar="N", help="the cache's limit")
+
+
+def open_dataset(options: argparse.Namespace, split: str | None, fold: int) -> "sv.Dataset":
+    storage = sv.Storage(options.cache, int(options.cache_gb * 1e9))
+    data = sv.Dataset(options.stream, split, fold=fold, storage=storage)
+    if data.absent_shards:
+        print(f"Note: the pattern leaves out {data.absent_shards:,} shard(s) of the set.", file=sys.stderr)
+    return data
 
 
 def add_machine(parser: cli.Parser) -> None:

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from streamvid.loader import resolve_device
+from streamvid.feed import resolve_device
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,9 @@ from train import options as shared
 def _parser() -> cli.Parser:
     parser = cli.Parser(prog="python -m train.run", description="Train a model on shards. Also runs under torchrun.")
     shared.add_stream(parser)
-    parser.add_argument("--recipe", choices=("tcdc",), help="the paper to follow (default: what the labels call for)")
+    parser.add_argument(
+        "--recipe", choices=("tcdc", "chunks"), help="the paper to follow (default: what the labels call for)"
+    )
     parser.add_argument("--preset", choices=("paper", "small"), help="small suits a CPU (default: paper)")
     parser.add_argument("--out", type=Path, metavar="DIR", help="the run's folder (default: runs/RECIPE-PRESET)")
     start = parser.add_mutually_exclusive_group()
@@ -71,6 +73,20 @@ def _parser() -> cli.Parser:
         "--rank-method",
         choices=("ranksvm", "svr", "approximate"),
         help="tcdc: the rank pooling (default: the preset's)",
+    )
+    recipe.add_argument(
+        "--baseline", action="store_const", const=True, help="chunks: the paper's baseline, 24 uncompensated frames"
+    )
+    recipe.add_argument(
+        "--bursts",
+        type=cli.number(int, 0, 256),
+        metavar="N",
+        help="chunks: bursts to decode; 0 for every frame (default: 8)",
+    )
+    recipe.add_argument(
+        "--features",
+        metavar="NAME",
+        help="chunks: blobs, d2net, sift, orb, or a file of D2-Net weights (default: blobs)",
     )
     parser.set_defaults(recipe_options=[action.dest for action in recipe._group_actions])
     return parser

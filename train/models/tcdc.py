@@ -20,6 +20,7 @@ class TCDConv(nn.Conv3d):
         taps[:, 1, 1] = torch.tensor([1, 1, 1] if averaged else [0, 3, 0], dtype=torch.float64) * theta / 3
         self.register_buffer("taps", taps.to(self.weight.dtype), persistent=False)
         self.theta = theta
+        nn.init.kaiming_normal_(self.weight)
 
     def forward(self, clips: Tensor) -> Tensor:
         weight: Tensor = self.weight

@@ -49,7 +49,7 @@ class Recipe(ABC):
 
     @abstractmethod
     def model(self, classes: Classes, actions: Sequence[Sequence[int]]) -> Classifier:
-        """`actions` are the (verb, noun) pairs of the training split."""
+        """`actions` are the (verb, noun, count) triples of the training split."""
 
     @abstractmethod
     def pipeline(self, view: TestView | None) -> dict[str, Any]:

@@ -29,7 +29,6 @@ class TCDC(Recipe):
     theta: float = 0.7
     operator: str = "paper"
     rank_method: str = "ranksvm"
-    gap: int = 1
 
     @property
     def _inputs(self) -> list[str]:
@@ -57,7 +56,7 @@ class TCDC(Recipe):
         return Streams({name: self._backbone(_CHANNELS[name], len(classes["class"])) for name in self._inputs})
 
     def pipeline(self, view: TestView | None) -> dict[str, Any]:
-        flow, rank = T.Flow(gap=self.gap), T.RankPool(method=self.rank_method)
+        flow, rank = T.Flow(), T.RankPool(method=self.rank_method)
         outputs = {
             "rgb": T.RGB(),
             "flow": flow,
