@@ -26,6 +26,22 @@ def pytest_runtest_setup(item):
         (pytest.fail if item.config.getoption("--require-cuda") else pytest.skip)("no CUDA device")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("no_proxy", "127.0.0.1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def head_camera_clips(real_data):
+    """The first 49 frames of each real head-camera clip."""
+    return [
+        torch.from_numpy(videos.decode_all(path)[:49].copy()) for path in sorted((real_data / "epic/clips").iterdir())
+    ]
+
+
 @pytest.fixture(params=["host", pytest.param("gpu", marks=pytest.mark.cuda)])
 def with_cuda_kernels(request):
     """Calls an op through the CUDA kernels, on a GPU or executed on the host. Tensors go in and out on the CPU."""

@@ -8,8 +8,6 @@ import streamvid as sv
 from streamvid import transforms as T
 from tests.support import videos
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
-
 
 def jitter(clips, ctx):
     return clips + ctx.uniform(0, 9, (1, 1, 1, 1)).byte()

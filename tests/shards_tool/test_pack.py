@@ -1,3 +1,4 @@
+import errno
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 
 import streamvid as sv
 from shards_tool.__main__ import main
+from streamvid.shards import ShardFile
 from tests.support.commands import fails, succeeds
 
 
@@ -79,3 +81,55 @@ def test_mistakes_give_one_clear_message(tmp_path, clips):
     assert "--shards: expected a whole number" in fails(main, "pack", clips, "--shards", 0)
     assert "unrecognized arguments: --fast" in fails(main, "pack", clips, "--fast")
     assert "is not a folder with lists" in fails(main, "pack", clips, "--splits", tmp_path)
+
+
+def test_an_interrupted_pack_resumes_to_the_same_bytes(clips, shards, tmp_path, monkeypatch):
+    real, added = ShardFile.add, []
+
+    def add(*arguments):
+        added.append(1)
+        if len(added) == 15:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(*arguments)
+
+    monkeypatch.setattr(ShardFile, "add", add)
+    assert "No space left" in fails(main, "pack", clips, "--out", tmp_path, "--shards", 4)
+    assert not list(tmp_path.rglob("*.tar"))
+    assert "2 of 4 shards are done" in succeeds(main, "pack", clips, "--out", tmp_path, "--shards", 4)
+    assert len(added) == 15 + 12 and files(tmp_path) == files(shards)
+
+
+def test_parts_from_separate_jobs_make_one_set(clips, data, tmp_path):
+    arguments = ["pack", clips, "--out", tmp_path, "--shards", 4, "--part"]
+    succeeds(main, *arguments, "2/3")
+    succeeds(main, *arguments, "0/3")
+    assert "001.tar" in fails(main, "verify", tmp_path) and "--overwrite" in fails(main, *arguments, "0/3")
+    succeeds(main, *arguments, "1/3")
+    assert sv.Dataset(tmp_path).fingerprint == data.fingerprint
+
+
+def test_parts_share_out_whole_recordings(clips, tmp_path):
+    rows = [
+        f"{path.relative_to(clips)},x,{start},0.7\n" for path in sorted(clips.glob("apple/*")) for start in (0, 0.2)
+    ]
+    (tmp_path / "cuts.csv").write_text("path,label,start,end\n" + "".join(rows))
+    for part in "0/2", "1/2":
+        succeeds(
+            main,
+            "pack",
+            clips,
+            "--annotations",
+            tmp_path / "cuts.csv",
+            "--resize",
+            32,
+            "--out",
+            tmp_path / "out",
+            "--shards",
+            2,
+            "--part",
+            part,
+        )
+    halves = [sv.Dataset(tmp_path / f"out/00{n}.tar") for n in range(2)]
+    assert [len({half.location(n).source for n in range(8)}) for half in halves] == [4, 4] and len(
+        sv.Dataset(tmp_path / "out")
+    ) == 16

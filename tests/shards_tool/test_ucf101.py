@@ -2,6 +2,7 @@ import pytest
 
 import streamvid as sv
 from shards_tool.layouts import read_folder
+from tests.support.videos import touch
 
 CLASSES = "1 Hammering\n2 HammerThrow\n3 HandstandPushups\n"
 TRAIN = """Hammering/v_Hammering_g01_c01.avi 1
@@ -9,13 +10,6 @@ HandstandPushups/v_HandStandPushups_g01_c01.avi 3
 HammerThrow/v_HammerThrow_g09_c01.avi 2
 """
 TEST = "Hammering/v_Hammering_g20_c01.avi\n"
-
-
-def touch(folder, names):
-    for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).touch()
-    return folder
 
 
 def summary(listing, fold=0):

@@ -7,6 +7,34 @@ import cv2
 import numpy as np
 
 BITS = 12
+# File names, and the arguments of `write_numbered` that make each a different case.
+KINDS = {
+    "h264.mp4": {"g": 10, "bf": 3},
+    "open-gop.mp4": {"x264__params": "open-gop=1:keyint=10:bframes=3:b-adapt=0:scenecut=0"},
+    "intra-refresh.mkv": {"x264__params": "intra-refresh=1:keyint=10:bframes=0"},
+    "all-intra.mov": {"g": 1},
+    "b-frames.avi": {"x264__params": "keyint=10:bframes=2:b-adapt=0"},
+    "ten-bit.mp4": {"pix_fmt": "yuv420p10le", "g": 10},
+    "odd.mp4": {"pix_fmt": "yuv444p", "size": (47, 63), "g": 10},
+    "late-start.mp4": {"pts": range(50, 90), "g": 10},
+    "edit-list.mp4": {"pts": range(-13, 27), "g": 10},
+    "variable-rate.mp4": {"pts": [*range(20), *range(20, 80, 3)], "g": 10},
+    "fragmented.mp4": {"g": 10, "mux": {"movflags": "frag_keyframe+empty_moov"}},
+    "hevc.mp4": {"codec": "libx265", "x265__params": "keyint=10:min-keyint=10:open-gop=1:log-level=none:pools=none"},
+    "hevc-ten-bit.mkv": {
+        "codec": "libx265",
+        "pix_fmt": "yuv420p10le",
+        "x265__params": "keyint=10:log-level=none:pools=none",
+    },
+    "vp8.webm": {"codec": "libvpx", "g": 10, "auto__alt__ref": 1, "lag__in__frames": 8},
+    "vp9.webm": {"codec": "libvpx-vp9", "g": 10, "size": (47, 63)},
+    "av1.mkv": {"codec": "libsvtav1", "g": 10, "size": (64, 64), "preset": 12},
+    "mpeg4.avi": {"codec": "mpeg4", "g": 10, "bf": 2},
+    "gaps.avi": {"codec": "mpeg4", "g": 10, "pts": [0, *range(3, 42)]},
+    "mjpeg.avi": {"codec": "mjpeg", "pix_fmt": "yuvj420p"},
+    "one-frame.mp4": {"count": 1},
+    "stream.ts": {"g": 10},
+}
 
 
 def scene(height, width, seed=0):
@@ -69,10 +97,22 @@ def write_numbered(path, count=30, size=(48, 64), seed=0, codec="libx264", **opt
     return write(path, numbered_frames(count, size, seed), codec, **options)
 
 
-def decode_all(path):
+def touch(folder, names):
+    """Empty files, for tests that only list them."""
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    return folder
+
+
+def _upright(frame, size):
+    turns = round(frame.rotation / 90)
+    if size:
+        frame = frame.reformat(*(size if turns % 2 else size[::-1]), "yuv420p", interpolation="BICUBIC")
+    return np.rot90(frame.to_ndarray(format="rgb24"), turns).transpose(2, 0, 1)
+
+
+def decode_all(path, size=None):
     """The oracle: PyAV's sequential decode, turned upright, as (T, 3, H, W)."""
     with av.open(str(path), metadata_errors="ignore") as container:
-        frames = container.decode(container.streams.best("video"))
-        return np.stack(
-            [np.rot90(f.to_ndarray(format="rgb24"), round(f.rotation / 90)).transpose(2, 0, 1) for f in frames]
-        )
+        return np.stack([_upright(frame, size) for frame in container.decode(container.streams.best("video"))])

@@ -1,4 +1,5 @@
 import io
+import json
 import random
 
 import av
@@ -10,31 +11,6 @@ from streamvid.video import FrameTable, decode_frames, scan
 from streamvid.video.decode import decode_from_entries
 from streamvid.video.render import Renderer
 from tests.support import videos
-
-QUIET = "log-level=none:pools=none"
-KINDS = {
-    "h264.mp4": {"g": 10, "bf": 3},
-    "open-gop.mp4": {"x264__params": "open-gop=1:keyint=10:bframes=3:b-adapt=0:scenecut=0"},
-    "intra-refresh.mkv": {"x264__params": "intra-refresh=1:keyint=10:bframes=0"},
-    "all-intra.mov": {"g": 1},
-    "b-frames.avi": {"x264__params": "keyint=10:bframes=2:b-adapt=0"},
-    "ten-bit.mp4": {"pix_fmt": "yuv420p10le", "g": 10},
-    "odd.mp4": {"pix_fmt": "yuv444p", "size": (47, 63), "g": 10},
-    "late-start.mp4": {"pts": range(50, 90), "g": 10},
-    "edit-list.mp4": {"pts": range(-13, 27), "g": 10},
-    "variable-rate.mp4": {"pts": [*range(20), *range(20, 80, 3)], "g": 10},
-    "fragmented.mp4": {"g": 10, "mux": {"movflags": "frag_keyframe+empty_moov"}},
-    "hevc.mp4": {"codec": "libx265", "x265__params": f"keyint=10:min-keyint=10:open-gop=1:{QUIET}"},
-    "hevc-ten-bit.mkv": {"codec": "libx265", "pix_fmt": "yuv420p10le", "x265__params": f"keyint=10:{QUIET}"},
-    "vp8.webm": {"codec": "libvpx", "g": 10, "auto__alt__ref": 1, "lag__in__frames": 8},
-    "vp9.webm": {"codec": "libvpx-vp9", "g": 10, "size": (47, 63)},
-    "av1.mkv": {"codec": "libsvtav1", "g": 10, "size": (64, 64), "preset": 12},
-    "mpeg4.avi": {"codec": "mpeg4", "g": 10, "bf": 2},
-    "gaps.avi": {"codec": "mpeg4", "g": 10, "pts": [0, *range(3, 42)]},
-    "mjpeg.avi": {"codec": "mjpeg", "pix_fmt": "yuvj420p"},
-    "one-frame.mp4": {"count": 1},
-    "stream.ts": {"g": 10},
-}
 
 
 def fetch(file, table, numbers, decode=decode_frames):
@@ -61,9 +37,9 @@ def check(path, alone=None):
     return table
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", videos.KINDS)
 def test_every_frame_alone_equals_a_sequential_decode(tmp_path, name):
-    table = check(videos.write_numbered(tmp_path / name, **{"count": 40} | KINDS[name]))
+    table = check(videos.write_numbered(tmp_path / name, **{"count": 40} | videos.KINDS[name]))
     assert (np.diff(table.pts) > 0).all()
     if name not in ("stream.ts", "intra-refresh.mkv", "one-frame.mp4"):
         assert len(table.entry_packets) >= 3
@@ -130,3 +106,12 @@ def test_a_table_past_the_limits_is_refused(tmp_path, change):
     table = scan(io.BytesIO(videos.write_numbered(tmp_path / "a.mp4", 1).read_bytes()))
     with pytest.raises(VideoError, match="not valid"):
         FrameTable.from_bytes(FrameTable(**vars(table) | change).to_bytes())
+
+
+def test_the_real_videos_of_every_kind(real_data):
+    paths = [*(real_data / "hmdb51").glob("*/*.avi"), *(p for p in (real_data / "videos").glob("*.*") if p.is_file())]
+    tables = {path.name: check(path, alone=8) for path in paths}
+    assert len(tables) == 16
+    for name, stream in ("nasa_13013.mp4", 3), ("nasa_13013_rotated.mp4", 0), ("test_non_zero_start.mp4", 0):
+        frames = json.loads((real_data / f"videos/expected/{name}.stream{stream}.all_frames_info.json").read_text())
+        assert tables[name].seconds.tolist() == pytest.approx([float(frame["pts_time"]) for frame in frames], abs=1e-5)

@@ -1,0 +1,47 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from streamvid import ops
+from tests.support.videos import scene
+
+MATRICES = torch.tensor([[[0.9, 0.1, 3.3], [-0.12, 1.1, -4.6], [1e-3, -2e-3, 1]], [[-1, 0, 30], [0, 1, 2], [0, 0, 1]]])
+
+
+def frames(size=(37, 50)):
+    return torch.from_numpy(np.stack([scene(*size, seed) for seed in range(2)])).permute(0, 3, 1, 2)
+
+
+@pytest.mark.parametrize("size", [(37, 50), (16, 64), (5, 3)])
+@pytest.mark.parametrize(("border", "mode"), [("zeros", cv2.BORDER_CONSTANT), ("replicate", cv2.BORDER_REPLICATE)])
+def test_equals_opencv(size, border, mode):
+    for source, matrix, ours in zip(
+        frames(), MATRICES, ops.warp(frames(), MATRICES, size=size, border=border), strict=True
+    ):
+        theirs = cv2.warpPerspective(source.permute(1, 2, 0).numpy(), matrix.numpy(), size[::-1], borderMode=mode)
+        assert np.abs(ours.permute(1, 2, 0).numpy().astype(int) - theirs).mean() < 0.3
+
+
+def test_whole_pixel_moves_are_exact_and_the_mask_marks_what_is_inside():
+    warped, mask = ops.warp_with_mask(frames().float(), -2 * MATRICES)
+    assert torch.equal(warped[1, :, 2:, :31], frames()[1, :, :-2, :31].flip(-1).float())
+    assert mask[1, 0, 2:, :31].all() and mask[1].sum() == 35 * 31
+
+
+@pytest.mark.parametrize("value", [0, torch.nan, torch.inf])
+def test_degenerate_matrices_give_an_empty_mask(value):
+    warped, mask = ops.warp_with_mask(frames(), torch.full((2, 3, 3), value))
+    assert not warped.any() and not mask.any()
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype", "border"), [((20, 32), torch.uint8, "zeros"), ((7, 5), torch.float32, "replicate")]
+)
+def test_the_cuda_kernel_equals_the_cpu(with_cuda_kernels, size, dtype, border):
+    arguments = frames().to(dtype)[[0, 1, 0]], torch.cat([MATRICES, torch.full((1, 3, 3), torch.nan)])
+    expected, found = (
+        call(ops.warp_with_mask, *arguments, size=size, border=border)
+        for call in (lambda op, *a, **k: op(*a, **k), with_cuda_kernels)
+    )
+    assert torch.equal(expected[1], found[1]) and (expected[0].float() - found[0]).abs().mean() < 0.01

@@ -1,0 +1,117 @@
+import dataclasses
+import json
+import pickle
+
+import pytest
+import torch
+
+import streamvid as sv
+from tests.support.commands import fails, succeeds
+from train import evaluate, predict, run
+from train.checkpoint import Checkpoint
+from train.ensemble import Ensemble
+from train.ranks import Ranks
+from train.recipes import PRESETS
+
+QUICK = ["--workers", 0, "--device", "cpu"]
+
+
+@pytest.fixture(scope="module")
+def trained(shards, tmp_path_factory):
+    """Two checkpoints, of different clip lengths."""
+    folders = [tmp_path_factory.mktemp("run") for _ in range(2)]
+    for frames, out in enumerate(folders, 2):
+        succeeds(
+            run.main, "--stream", shards, "--preset", "small", "--frames", frames, "--epochs", 3, "--out", out, *QUICK
+        )
+    return [folder / "best.pt" for folder in folders]
+
+
+def probabilities(paths, data):
+    return Ensemble(paths, Ranks(torch.device("cpu"))).probabilities(data, clips=None, crops=None, workers=0)["class"]
+
+
+def test_the_report_counts_the_ensembles_mean_probabilities(trained, shards, data, tmp_path):
+    test = data.subset("test")
+    mean = (probabilities(trained[:1], test) + probabilities(trained[1:], test)) / 2
+    torch.testing.assert_close(probabilities(trained, test), mean)
+    right = mean.argmax(1).numpy() == test.labels["class"]
+    report = json.loads(
+        succeeds(
+            evaluate.main, *trained, "--stream", shards, "--json", "--gap", "--confusion", tmp_path / "c.png", *QUICK
+        )
+    )
+    assert (report["videos"], report["top1"], report["top5"]) == (6, pytest.approx(right.mean()), 1)
+    assert report["per_class"] == {
+        name: right[test.labels["class"] == number].mean() for number, name in enumerate(data.classes)
+    }
+    assert report["gap"] == pytest.approx(report["train_top1"] - report["top1"]) and (tmp_path / "c.png").stat().st_size
+
+
+def test_predict_on_a_file_agrees_with_evaluate_on_its_shard(trained, data, clips):
+    test = data.subset("test")
+    files = [clips / test.location(number).source for number in range(len(test))]
+    printed = json.loads(succeeds(predict.main, trained[0], *files, "--json", *QUICK))
+    for result, expected in zip(printed, probabilities(trained[:1], test), strict=True):
+        assert {guess["name"]: guess["probability"] for guess in result["class"]} == pytest.approx(
+            dict(zip(data.classes, expected.tolist(), strict=True)), abs=1e-5
+        )
+    assert "none.mp4 does not exist" in fails(predict.main, trained[0], "none.mp4")
+
+
+def test_other_classes_are_refused_but_can_be_fine_tuned(trained, clips, tmp_path):
+    with sv.ShardWriter(tmp_path / "other", classes=["x", "y", "z"]) as writer:
+        for label, path in enumerate(sorted(clips.glob("*/*"))[:3]):
+            writer.write(path, label=label)
+    stream = ["--stream", tmp_path / "other", *QUICK]
+    assert "number 0 is 'apple' against 'x'" in fails(evaluate.main, trained[0], *stream, "--split", "train")
+    succeeds(run.main, *stream, "--init", trained[0], "--lr", 0, "--epochs", 1, "--out", tmp_path / "tuned")
+    old, new = Checkpoint.load(trained[0]), Checkpoint.load(tmp_path / "tuned/best.pt")
+    kept = [
+        torch.equal(old.weights[name], new.weights[name])
+        for name, _ in new.model(torch.device("cpu")).named_parameters()
+    ]
+    assert kept.count(False) == 4 and new.classes == {"class": ["x", "y", "z"]} and new.recipe.frames == 2
+
+
+def test_another_folds_test_videos_are_refused(trained, shards):
+    assert "Train with --fold 2" in fails(evaluate.main, trained[0], "--stream", shards, "--fold", 2)
+
+
+@pytest.mark.parametrize(("damage", "cause"), [
+    (lambda whole: whole[: len(whole) // 2], "is damaged"),
+    (lambda whole: whole[:500_000] + bytes([whole[500_000] ^ 1]) + whole[500_001:], "is damaged"),
+    (lambda whole: pickle.dumps(print), "not a streamvid checkpoint"),
+])  # fmt: skip
+def test_a_damaged_checkpoint_is_named(trained, shards, tmp_path, damage, cause):
+    (tmp_path / "bad.pt").write_bytes(damage(trained[0].read_bytes()))
+    message = fails(evaluate.main, tmp_path / "bad.pt", "--stream", shards)
+    assert "bad.pt" in message and cause in message
+
+
+def test_a_newer_checkpoint_asks_for_an_upgrade(tmp_path):
+    torch.save({"version": 2}, tmp_path / "new.pt")
+    with pytest.raises(sv.StateError, match=r"format 2.*Upgrade"):
+        Checkpoint.load(tmp_path / "new.pt")
+
+
+def test_a_run_writes_tensorboard_logs(trained):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    logged = EventAccumulator(str(trained[0].with_name("tensorboard"))).Reload().Scalars("val_loss")
+    written = [json.loads(line)["val_loss"] for line in trained[0].with_name("metrics.jsonl").read_text().splitlines()]
+    assert [event.value for event in logged] == pytest.approx(written) and len(written) == 3
+
+
+@pytest.mark.parametrize(("backbone", "streams"), [
+    ("c3d", "rgb"), ("tcdc", "rgb+flow"), ("tcdc", "rank+flow"),
+    ("resnet50", "flow"), ("resnet101", "rgb"), ("slowfast", "flow"),
+])  # fmt: skip
+def test_every_backbone_and_stream_learns_from_a_batch(data, backbone, streams):
+    recipe = dataclasses.replace(PRESETS["tcdc"]["small"], backbone=backbone, streams=streams, frames=12, crop=32)
+    model, batch = (
+        recipe.model(data.label_classes, []),
+        next(iter(recipe.loader(data, None, batch_size=2, workers=0, device="cpu"))),
+    )
+    model.losses(model(batch.outputs), model.targets(batch.labels)).sum().backward()
+    assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in model.parameters())
