@@ -85,6 +85,13 @@ def residual(sources: list[NDArray[np.uint8]], target: NDArray[np.uint8], matric
     return float(np.mean(errors))
 
 
+def mean_residual(clips: Tensor, matrices: Any) -> float:
+    """Over clips (B, T, 3, H, W) whose later frames `matrices` (B, T - 1, 3, 3) map onto their first."""
+    return float(
+        np.mean([residual(rest, first, m) for (first, *rest), m in zip(map(grey, clips), matrices, strict=True)])
+    )
+
+
 def corner_error(matrix: Any, truth: Any, size: tuple[int, int]) -> float:
     """The mean distance between where two homographies put the corners of a (height, width) frame."""
     corners = np.array([[[0, 0], [1, 0], [1, 1], [0, 1]]], float) * (size[1] - 1, size[0] - 1)

@@ -67,7 +67,7 @@ def _parser() -> cli.Parser:
     recipe.add_argument(
         "--operator",
         choices=("paper", "entry"),
-        help="tcdc: Eq. 1 throughout, or the challenge entry's form (default: paper)",
+        help="tcdc: Eq. 1 throughout, or the challenge entry's form (default: the preset's)",
     )
     recipe.add_argument(
         "--rank-method",

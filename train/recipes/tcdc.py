@@ -76,8 +76,9 @@ PRESETS = {
         preset="paper", epochs=200, batch_size=32, optimizer="sgd", lr=0.01, weight_decay=1e-3, schedule="plateau",
         size=128, crop=112, test_clips=2, frames=16, width=64, hidden=4096,
     ),
+    # Chosen on six of UCF101's training groups, after training on the other twelve.
     "small": TCDC(
-        preset="small", epochs=150, batch_size=16, optimizer="adamw", lr=2e-3, weight_decay=0.05, schedule="cosine",
-        size=76, crop=64, test_clips=2, frames=8, width=12, hidden=None,
+        preset="small", epochs=300, batch_size=16, optimizer="adamw", lr=5e-4, weight_decay=0.05, schedule="cosine",
+        size=56, crop=48, test_clips=2, frames=4, width=12, hidden=None, operator="entry", rank_method="svr",
     ),
 }  # fmt: skip

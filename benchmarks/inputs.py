@@ -1,0 +1,66 @@
+"""What the benchmarks run on: real data where a folder of it is given, and generated clips otherwise."""
+
+import contextlib
+import functools
+import io
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import streamvid as sv
+from shards_tool.__main__ import main as shards_tool
+from train import synthetic
+
+
+def frames_of(path: Path, sampler: sv.sampling.Sampler, size: int | tuple[int, int] | None = None) -> Tensor:
+    return next(iter(sv.Loader(sv.Dataset.of_files([path]), sampler, size=size, workers=0, device="cpu")))["rgb"][0]
+
+
+class Inputs:
+    """`data` may hold `ucf101/`, `epic/clips/`, `middlebury/` and `graf/`."""
+
+    def __init__(self, data: Path | None, scratch: Path) -> None:
+        self._data, self.scratch = data, scratch
+
+    def real(self, name: str) -> Path | None:
+        return self._data / name if self._data and (self._data / name).is_dir() else None
+
+    @functools.cached_property
+    def action_folder(self) -> Path:
+        if folder := self.real("ucf101"):
+            return folder
+        rng, folder = np.random.default_rng(0), self.scratch / "actions"
+        for number in range(100):
+            motion = list(synthetic.MOTIONS)[number % 4]
+            clip = synthetic.moving_object(rng, motion, 120, synthetic.texture(rng, 240, 320), 2.4)
+            synthetic.encode(
+                folder / motion / f"v_{motion}_g{number // 4 + 1:02d}_c01.avi", clip, codec="mpeg4", g="110", qmax="4"
+            )
+        return folder
+
+    @functools.cached_property
+    def head_camera_files(self) -> list[Path]:
+        if folder := self.real("epic/clips"):
+            return sorted(folder.glob("*.mp4"))
+        synthetic.write_kitchen(
+            self.scratch / "kitchen", {f"part{n}": 1 for n in range(6)}, frames=120, size=(256, 456)
+        )
+        return sorted(self.scratch.glob("kitchen/*/*.MP4"))
+
+    def shards(self, folder: Path, *options: object) -> Path:
+        out = self.scratch / "-".join(map(str, ["shards", folder.name, *options]))
+        if not out.exists():
+            with contextlib.redirect_stdout(io.StringIO()):
+                shards_tool(["pack", str(folder), "--out", str(out), *map(str, options)])
+        return out
+
+    def action_frames(self, clips: int, length: int, size: tuple[int, int] = (112, 112)) -> Tensor:
+        """(clips, length, 3, *size), from clips all over the set."""
+        paths = sorted(self.action_folder.glob("*/*"))
+        return torch.stack([frames_of(paths[n * len(paths) // clips], sv.Clip(length), size) for n in range(clips)])
+
+    def head_camera_frames(self, gap: int) -> Tensor:
+        """(clips, 7, 3, 256, 456): each clip's first frame, and six more `gap` apart."""
+        return torch.stack([frames_of(path, sv.Clip(7, gap, at=0), (256, 456)) for path in self.head_camera_files])

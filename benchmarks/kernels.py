@@ -1,0 +1,183 @@
+"""`sv.ops` beside OpenCV, Kornia and scikit-learn, on one core."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from sklearn.cluster import KMeans
+from torch import Tensor
+
+import streamvid as sv
+from benchmarks import oracles
+from benchmarks.inputs import Inputs, frames_of
+from benchmarks.measure import Row, race
+from streamvid import ops
+from streamvid.transforms.ego import path_points
+
+
+def _tuned_dual_tvl1() -> Any:
+    return cv2.optflow.createOptFlow_DualTVL1(0.25, 0.15, 0.3, 5, 3, 0.01, 20, 1, 0.5, 0.0, 3)
+
+
+FLOW_PEERS: dict[str, tuple[Callable[[], Any], float | None]] = {
+    "OpenCV DualTVL1, defaults": (lambda: cv2.optflow.createOptFlow_DualTVL1(), 100),
+    "OpenCV DualTVL1, tuned": (_tuned_dual_tvl1, 25),
+    "OpenCV DIS, medium": (lambda: cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM), None),
+}
+
+
+def opencv_flows(make: Callable[[], Any], first: Tensor, second: Tensor) -> Tensor:
+    solver, pairs = make(), [oracles.grey(frames.expand(-1, 3, -1, -1)) for frames in (first, second)]
+    return torch.from_numpy(np.stack([solver.calc(a, b, None) for a, b in zip(*pairs, strict=True)])).permute(
+        0, 3, 1, 2
+    )
+
+
+def flow(inputs: Inputs) -> Iterator[Row]:
+    first, second = inputs.action_frames(18, 2).unbind(1)
+    scenes = oracles.middlebury(folder) if (folder := inputs.real("middlebury")) else []
+
+    def error(method: Callable[[Tensor, Tensor], Tensor]) -> float:
+        return float(np.mean([oracles.endpoint_error(method(a, b)[0], truth) for a, b, truth in scenes]))
+
+    for name, (make, target) in FLOW_PEERS.items():
+        peer = functools.partial(opencv_flows, make)
+        rates = race(
+            {"ours": (18, lambda: ops.tvl1(first, second)), name: (18, functools.partial(peer, first, second))}, 3
+        )
+        note = f"the two differ by {oracles.endpoint_error(ops.tvl1(first, second), peer(first, second)):.2f} px"
+        note += f"; Middlebury error {error(ops.tvl1):.3f} px against {error(peer):.3f}" if scenes else ""
+        yield Row("TV-L1, pairs at 112x112", rates["ours"], name, rates[name], target, note)
+
+
+def rank(inputs: Inputs) -> Iterator[Row]:
+    clips = inputs.action_frames(16, 7)
+    for method, peer, solve in ("ranksvm", "LinearSVC", oracles.rank_svm), ("svr", "LinearSVR", oracles.rank_svr):
+        ours, theirs = functools.partial(ops.rank_pool, clips, method), functools.partial(_each, solve, clips)
+        with warnings.catch_warnings(action="ignore"):
+            rates = race({"ours": (16, ours), peer: (16, theirs)}, 3)
+            worst = min(map(oracles.cosine, ours(), theirs()))
+        yield Row(
+            f"Rank pooling `{method}`, 7 frames at 112x112",
+            rates["ours"],
+            f"scikit-learn {peer}",
+            rates[peer],
+            20,
+            f"least cosine {worst:.4f}",
+        )
+
+
+def _each(function: Callable[[Any], Any], items: Any) -> list[Any]:
+    return [function(item) for item in items]
+
+
+def homographies(inputs: Inputs) -> Iterator[Row]:
+    def ours(clips: Tensor) -> Any:
+        return ops.estimate_homographies(clips[:, 1:].flatten(0, 1), clips[:, [0] * 6].flatten(0, 1))[0].unflatten(
+            0, (-1, 6)
+        )
+
+    def opencv(name: str, clips: Tensor) -> Any:
+        return [oracles.opencv_homographies(name, sources, target) for target, *sources in map(oracles.grey, clips)]
+
+    def residual(method: Callable[[Tensor], Any], clips: Tensor) -> str:
+        return f"{oracles.mean_residual(clips, method(clips)):.2f}"
+
+    methods: dict[str, Any] = {"ours": ours} | {name: functools.partial(opencv, name) for name in ("orb", "sift")}
+    near, far = inputs.head_camera_frames(1), inputs.head_camera_frames(8)
+    residuals = {name: f"{residual(method, near)} and {residual(method, far)}" for name, method in methods.items()}
+    rates = race({name: (6 * len(near), functools.partial(method, near)) for name, method in methods.items()}, 3)
+    for name, target in ("orb", 2), ("sift", None):
+        note = f"residual on near and far frames {residuals['ours']}, against {residuals[name]}"
+        yield Row(
+            "Homographies, frames at 456x256",
+            rates["ours"],
+            f"OpenCV {name.upper()} with MAGSAC",
+            rates[name],
+            target,
+            note,
+        )
+
+
+def camera_paths(inputs: Inputs, length: int = 120) -> Tensor:
+    """Each head-camera clip's (x, y, t) points, as EgoChunks clusters them."""
+    paths = [ops.camera_path(frames_of(path, sv.Clip(length), 256)[None])[0] for path in inputs.head_camera_files]
+    return path_points(torch.cat(paths), torch.arange(length).expand(len(paths), -1), 456)
+
+
+def kmeans(inputs: Inputs) -> Iterator[Row]:
+    paths = camera_paths(inputs)
+    points = paths[torch.arange(32) % len(paths)]
+    theirs = functools.partial(
+        _each, lambda path: KMeans(4, n_init=10, random_state=0).fit(path).inertia_, points.numpy()
+    )
+    rates = race({"ours": (32, lambda: ops.kmeans(points, 4)), "theirs": (32, theirs)})
+    ratios = (ops.kmeans(points, 4).inertia.numpy() / theirs())[: len(paths)]
+    note = f"inertia over theirs: median {np.median(ratios):.3f}, worst {ratios.max():.3f}; "
+    note += f"{(ratios <= 1.01).sum()} of {len(paths)} paths within 1%"
+    yield Row("KMeans, 32 paths of 120 points", rates["ours"], "scikit-learn, 10 starts", rates["theirs"], 20, note)
+
+
+def warp(inputs: Inputs) -> Iterator[Row]:
+    from kornia.geometry import warp_perspective
+
+    clips = inputs.head_camera_frames(1)
+    frames = clips[:, 1:].flatten(0, 1)
+    crop = torch.tensor([[1, 0, -116], [0, 1, -16], [0, 0, 1.0]])
+    matrices = crop @ ops.estimate_homographies(frames, clips[:, [0] * 6].flatten(0, 1))[0]
+    packed = frames.permute(0, 2, 3, 1).contiguous().numpy()  # OpenCV's own layout, prepared outside the timing.
+    work: dict[str, Callable[[], Any]] = {
+        "ours": lambda: ops.warp(frames, matrices, size=(224, 224)),
+        "OpenCV": lambda: [
+            cv2.warpPerspective(a, m, (224, 224)) for a, m in zip(packed, matrices.numpy(), strict=True)
+        ],
+        "Kornia": lambda: warp_perspective(frames.float(), matrices, (224, 224)).round().byte(),
+    }
+    rates, ours = race({name: (len(frames), call) for name, call in work.items()}), work["ours"]().float()
+    results = {"OpenCV": torch.from_numpy(np.stack(work["OpenCV"]())).permute(0, 3, 1, 2), "Kornia": work["Kornia"]()}
+    for name, target in ("OpenCV", 1), ("Kornia", 4):
+        note = f"mean difference {(ours - results[name]).abs().mean():.3f} levels"
+        yield Row("Warp, uint8 frames to 224x224", rates["ours"], name, rates[name], target, note)
+
+
+def op_sizes(inputs: Inputs) -> Iterator[Row]:
+    for count, size in (1, (112, 112)), (128, (64, 64)), (4, (256, 340)), (1, (1080, 1920)):
+        clips = inputs.action_frames(min(count, 16), 7, size)[torch.arange(count) % 16]
+        first, second = clips[:, 0].contiguous(), clips[:, 6].contiguous()
+        few, (target, *_), sources = min(count, 8), oracles.grey(first[:1]), oracles.grey(second[:1]) * 6
+        races: dict[str, tuple[Any, str, int, Any]] = {
+            "TV-L1": (
+                (ops.tvl1, first, second),
+                "OpenCV DualTVL1, tuned",
+                few,
+                (opencv_flows, _tuned_dual_tvl1, first[:few], second[:few]),
+            ),
+            "Rank pooling `svr`": (
+                (ops.rank_pool, clips, "svr"),
+                "scikit-learn",
+                few,
+                (_each, oracles.rank_svr, clips[:few]),
+            ),
+            "Homographies": (
+                (ops.estimate_homographies, first, second),
+                "OpenCV ORB",
+                6,
+                (oracles.opencv_homographies, "orb", sources, target),
+            ),
+        }
+        for work, (ours, peer, items, theirs) in races.items():
+            if work == "Homographies" and min(size) < 200:  # ORB's borders leave it no keypoints to work on.
+                yield Row(
+                    f"{work}, batch of {count} at {size[1]}x{size[0]}",
+                    race({"": (count, functools.partial(*ours))}, 3)[""],
+                )
+                continue
+            rates = race(
+                {"ours": (count, functools.partial(*ours)), peer: (items, functools.partial(*theirs))},
+                3 if size[0] < 1000 else 1,
+            )
+            yield Row(f"{work}, batch of {count} at {size[1]}x{size[0]}", rates["ours"], peer, rates[peer])

@@ -1,0 +1,206 @@
+"""`sv.Loader` beside other decoders, alone and with whole pipelines."""
+
+import contextlib
+import functools
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from sklearn.cluster import KMeans
+
+import streamvid as sv
+from benchmarks import decoders, oracles
+from benchmarks.inputs import Inputs
+from benchmarks.kernels import FLOW_PEERS, opencv_flows
+from benchmarks.measure import Row, cores, race
+from shards_tool.__main__ import main as shards_tool
+from streamvid import transforms as T
+from train import synthetic
+
+SIZE = (128, 171)
+SAMPLERS = {"consecutive": sv.Clip(16), "segments": sv.Segments(16)}
+TWO_STREAM: dict[str, Any] = {
+    "size": 128,
+    "transforms": [T.CornerCrop(112), T.RandomFlip()],
+    "outputs": {"rank": T.RankPool(method="svr"), "flow": T.Flow()},
+}
+
+
+def make_loader(data: sv.Dataset, sampler: sv.sampling.Sampler, **options: Any) -> sv.Loader:
+    defaults: dict[str, Any] = {"batch_size": 32, "size": SIZE, "shuffle": True, "workers": 0, "device": "cpu"}
+    return sv.Loader(data, sampler, **defaults | options)
+
+
+def epoch(loader: sv.Loader) -> tuple[int, Any]:
+    """A contender that runs the same epoch each time."""
+
+    def run() -> None:
+        loader.set_epoch(0)
+        for _ in loader:
+            pass
+
+    return len(loader.dataset), run
+
+
+def _against_decoders(
+    work: str, loader: sv.Loader, folder: Path, target: float | None, suffix: str = "", peers: tuple[str, ...] = ()
+) -> Row:
+    """The loader against the fastest peer, which gets the same frame numbers of the files in `folder`."""
+    loader.set_epoch(0)
+    clips = [
+        (folder / Path(source).with_suffix(suffix or Path(source).suffix), numbers.tolist(), frames)
+        for batch in loader
+        for source, numbers, frames in zip(batch.sources, batch.frame_indices, batch["rgb"], strict=True)
+    ]
+
+    def run(decode: decoders.Decode, check: bool = False) -> int:
+        alike = 0
+        for path, numbers, ours in clips:
+            with contextlib.suppress(RuntimeError, IndexError, ValueError):  # A peer that miscounts frames fails.
+                theirs = decode(path, numbers, (ours.shape[2], ours.shape[3]))
+                alike += check and bool((theirs.float() - ours).abs().mean() < 5)
+        return alike
+
+    chosen = {name: decode for name, decode in decoders.available().items() if name in peers or not peers}
+    rates = race({"ours": epoch(loader)} | {n: (len(clips), functools.partial(run, d)) for n, d in chosen.items()}, 3)
+    best = max(chosen, key=lambda name: rates[name].per_second)
+    others = "".join(f"; {name} {rates[name].per_second:,.0f}/s" for name in chosen if name != best)
+    return Row(
+        work, rates["ours"], best, rates[best], target, f"{run(chosen[best], True)} of {len(clips)} clips alike{others}"
+    )
+
+
+def loader(inputs: Inputs) -> Iterator[Row]:
+    folder, unpacked = inputs.action_folder, inputs.scratch / "unpacked"
+    original, resized = inputs.shards(folder), inputs.shards(folder, "--resize", 128)
+    with contextlib.redirect_stdout(io.StringIO()):
+        shards_tool(["unpack", str(resized), "--out", str(unpacked)])
+    for (name, sampler), target in zip(SAMPLERS.items(), (6, 4), strict=True):
+        yield _against_decoders(
+            f"Clips, {name}, original bytes", make_loader(sv.Dataset(original), sampler), folder, 1.7
+        )
+        small = make_loader(sv.Dataset(resized), sampler)
+        yield _against_decoders(
+            f"Clips, {name}, `--resize 128`; peer on originals", small, folder, target, peers=("PyAV", "torchcodec")
+        )
+        yield _against_decoders(
+            f"Clips, {name}, `--resize 128`; peer on the same", small, unpacked, None, ".mp4", ("PyAV", "torchcodec")
+        )
+
+
+def video_kinds(inputs: Inputs) -> Iterator[Row]:
+    kinds: dict[str, tuple[tuple[int, int], int, dict[str, Any]]] = {
+        "H.264 64x64": ((64, 64), 120, {}),
+        "H.264 340x256": ((256, 340), 120, {}),
+        "HEVC 340x256": (
+            (256, 340),
+            120,
+            {"codec": "libx265", "preset": "ultrafast", "x265-params": "log-level=none:keyint=30"},
+        ),
+        "VP9 340x256": ((256, 340), 120, {"codec": "libvpx-vp9", "deadline": "realtime", "cpu-used": "8"}),
+        "H.264 1080p": ((1080, 1920), 60, {}),
+        "H.264 160x120, 10 minutes": ((120, 160), 18_000, {}),
+    }
+    for number, (name, (size, frames, options)) in enumerate(kinds.items()):
+        rng, folder = np.random.default_rng(0), inputs.scratch / f"kind-{number}"
+        scene = synthetic.texture(rng, size[0] * 5 // 4, size[1] * 5 // 4)
+        synthetic.encode(folder / "0.mp4", synthetic.head_camera(rng, [scene] * frames, size, 0.05), g="30", **options)
+        for copy in range(1, 4 if size[0] > 1000 else 16):
+            (folder / f"{copy}.mp4").hardlink_to(folder / "0.mp4")
+        clips = make_loader(sv.Dataset(inputs.shards(folder)), sv.Clip(16), size=min(SIZE, size))
+        yield _against_decoders(
+            f"Clips, {name}",
+            clips,
+            folder,
+            None,
+            peers=("torchcodec", "PyAV") if frames < 999 else ("torchcodec", "decord"),
+        )
+    data = sv.Dataset(inputs.shards(inputs.action_folder))
+    for size_of_batch in 1, 128:
+        clips = make_loader(data, sv.Clip(16), batch_size=size_of_batch)
+        yield _against_decoders(
+            f"Clips, batches of {size_of_batch}", clips, inputs.action_folder, None, peers=("torchcodec", "PyAV")
+        )
+
+
+def two_stream(inputs: Inputs) -> Iterator[Row]:
+    data = sv.Dataset(inputs.shards(inputs.action_folder), "test")
+    ours, (peer, decode) = make_loader(data, sv.Segments(16), **TWO_STREAM), list(decoders.available().items())[-1]
+    batch, counts = next(iter(ours)), data.column("frames")
+
+    def theirs(make_flow: Any, samples: int) -> None:
+        for source, numbers, index in list(zip(batch.sources, batch.frame_indices, batch.indices, strict=True))[
+            :samples
+        ]:
+            held, slots = (
+                (numbers[:, None] + torch.arange(-3, 4)).clamp(0, counts[index] - 2).unique(return_inverse=True)
+            )
+            windows = decode(inputs.action_folder / source, held.tolist(), SIZE)[slots][..., 8:120, 30:142]
+            opencv_flows(make_flow, windows[:, 3], windows[:, 4])
+            for window in windows:
+                oracles.rank_svr(window)
+
+    for name, samples, target in ("OpenCV DualTVL1, defaults", 2, 60), ("OpenCV DIS, medium", 8, None):
+        rates = race({"ours": epoch(ours), name: (samples, functools.partial(theirs, FLOW_PEERS[name][0], samples))}, 3)
+        yield Row("Whole two-stream samples", rates["ours"], f"{peer}, {name}, LinearSVR", rates[name], target)
+
+
+def ego_chunks(inputs: Inputs) -> Iterator[Row]:
+    with sv.ShardWriter(inputs.scratch / "ego", overwrite=True) as writer:
+        for path in inputs.head_camera_files:
+            writer.write(path)
+    options = {"size": 256, "transforms": [T.RandomCrop(224)], "outputs": {"chunks": T.EgoChunks()}}
+    ours, (peer, decode) = (
+        make_loader(sv.Dataset(writer.pattern or ""), sv.Bursts(8, 6), **options),
+        list(decoders.available().items())[-1],
+    )
+    batch, files = next(iter(ours)), {path.name: path for path in inputs.head_camera_files}
+
+    def theirs() -> None:
+        for source, numbers in zip(batch.sources, batch.frame_indices, strict=True):
+            bursts = decode(files[source], numbers.tolist(), (256, 456)).unflatten(0, (8, 6))
+            middles = oracles.grey(bursts[:, 3])
+            steps = [
+                oracles.opencv_homographies("orb", [a], b)[0, :2, 2] for a, b in zip(middles[1:], middles, strict=False)
+            ]
+            points = np.column_stack([np.cumsum([(0, 0), *steps], 0) / 456, np.linspace(0, 0.25, 8)])
+            for burst in bursts[
+                np.unique(KMeans(4, n_init=1, random_state=0).fit_predict(points), return_index=True)[1]
+            ]:
+                grey = oracles.grey(burst)
+                matrices = oracles.opencv_homographies("orb", grey[:3] + grey[4:], grey[3])
+                for frame, matrix in zip(
+                    burst[[0, 1, 2, 4, 5]].permute(0, 2, 3, 1).contiguous().numpy(), matrices, strict=True
+                ):
+                    cv2.warpPerspective(frame, matrix, (224, 224))
+
+    rates = race({"ours": epoch(ours), "theirs": (len(batch), theirs)}, 3)
+    yield Row(
+        "Whole ego-chunk samples, original bytes",
+        rates["ours"],
+        f"{peer}, OpenCV ORB, scikit-learn",
+        rates["theirs"],
+        2,
+    )
+
+
+def two_cores(inputs: Inputs) -> Iterator[Row]:
+    data = sv.Dataset(inputs.shards(inputs.action_folder))
+    for name, sampler, options in (
+        ("Clips, segments", sv.Segments(16), {}),
+        ("Whole two-stream samples", sv.Segments(16), TWO_STREAM),
+    ):
+        options = {"batch_size": 8} | options
+        with make_loader(data, sampler, workers=2, **options) as two:
+            items, run = epoch(two)
+
+            def on_two(run: Any = run) -> None:
+                with cores(2):
+                    run()
+
+            rates = race({"two": (items, on_two), "one": epoch(make_loader(data, sampler, **options))}, 3)
+        yield Row(f"{name}, two cores", rates["two"], "ours on one core", rates["one"], 1.8)

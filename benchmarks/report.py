@@ -1,0 +1,59 @@
+"""Results as a table, a saved file and a chart."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from benchmarks.measure import Rate, Row
+
+HEADER = "| Work | Ours, per second | Peer | Its rate | Ratio | Target | Checks and notes |\n|" + " --- |" * 7
+
+
+def _rate(rate: Rate | None) -> str:
+    if rate is None:
+        return ""
+    return f"{rate.per_second:,.{0 if rate.per_second >= 100 else 1}f} ±{rate.spread:.0%}"
+
+
+def line(row: Row) -> str:
+    ratio = "" if row.ratio is None else f"**{row.ratio:.3g}x**"
+    target = "" if row.target is None else f"{row.target:.3g}x" + (", missed" if (row.ratio or 0) < row.target else "")
+    return "| " + " | ".join([row.work, _rate(row.ours), row.peer, _rate(row.theirs), ratio, target, row.note]) + " |"
+
+
+def save(results: dict[str, list[Row]], path: Path) -> None:
+    """Put these suites' rows into a JSON file, beside those of other suites."""
+    stored = json.loads(path.read_text()) if path.exists() else {}
+    stored |= {suite: [dataclasses.asdict(row) for row in rows] for suite, rows in results.items()}
+    path.write_text(json.dumps(stored, indent=1) + "\n")
+
+
+def load(path: Path) -> dict[str, list[Row]]:
+    def row(fields: dict[str, Any]) -> Row:
+        rates: dict[str, Any] = {side: fields[side] and Rate(*fields[side]) for side in ("ours", "theirs")}
+        return Row(**fields | rates)
+
+    return {suite: list(map(row, rows)) for suite, rows in json.loads(path.read_text()).items()}
+
+
+def draw(rows: list[Row], path: Path) -> None:
+    rows = [row for row in reversed(rows) if row.ratio and row.target]
+    figure = Figure((10, 1 + 0.42 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    names, ratios = (
+        [f"{row.work}\nagainst {row.peer}".replace("`", "") for row in rows],
+        [row.ratio or 0 for row in rows],
+    )
+    axes.bar_label(
+        axes.barh(names, ratios, color="#4c78a8"), [f"{ratio:.3g}x" for ratio in ratios], padding=6, fontsize=9
+    )
+    axes.plot(
+        [row.target or 0 for row in rows], names, "|", color="#e45756", markersize=20, markeredgewidth=2, label="target"
+    )
+    axes.set(xscale="log", xlim=(0.5, 2 * max(ratios)), xlabel="times as fast, side by side")
+    axes.tick_params("y", labelsize=8)
+    axes.legend()
+    figure.savefig(path, dpi=100)
