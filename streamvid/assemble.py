@@ -13,7 +13,7 @@ from streamvid.errors import InputError
 from streamvid.ops.backend import upload
 from streamvid.transforms.context import Context
 from streamvid.transforms.pipeline import Pipeline
-from streamvid.worker import Decoder, Group
+from streamvid.worker import Decoder, Uploaded
 
 
 def _padded(rows: list[NDArray[Any]], filler: float) -> Tensor:
@@ -33,7 +33,7 @@ def _require_one_shape(name: str, sources: list[str], shapes: list[tuple[int, ..
 
 
 def assemble(
-    groups: list[Group],
+    groups: list[Uploaded],
     decoder: Decoder,
     pipeline: Pipeline,
     epoch: int,

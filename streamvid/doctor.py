@@ -66,7 +66,7 @@ def _find_limit(data: Dataset, device: torch.device) -> None:
     ego = "verb" in data.label_classes
     outputs = {"chunks": T.EgoChunks()} if ego else {"flow": T.Flow(), "rank": T.RankPool()}
     pipeline = Pipeline(256 if ego else 128, [T.RandomCrop(224) if ego else T.CornerCrop(112)], outputs)
-    decoder = Decoder(Bursts(8, 6) if ego else Segments(16), pipeline.framing, 0, True)
+    decoder = Decoder(Bursts(8, 6) if ego else Segments(16), pipeline.framing, 0, True, planes=device.type == "cuda")
     samples = next(Plan(len(data), _SAMPLES, shuffle=True, seed=time.time_ns()).steps(0)).samples
     request = Request(0, [Wanted(row, sample, data.location(sample)) for row, sample in enumerate(samples)])
 

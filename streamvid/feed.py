@@ -1,5 +1,6 @@
 """Getting decoded frames from workers onto the device."""
 
+import contextlib
 import os
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
@@ -7,11 +8,13 @@ from multiprocessing import current_process
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from streamvid.errors import InputError
 from streamvid.machine import usable_cores
+from streamvid.ops.yuv import Planes
 from streamvid.video import render
-from streamvid.worker import FETCHED_AHEAD, Decoder, Group, Reply, Request
+from streamvid.worker import FETCHED_AHEAD, Decoder, Group, Reply, Request, Uploaded
 
 REQUESTS_PER_WORKER = 2
 _MOST_WORKERS = 16
@@ -123,6 +126,20 @@ class Workers:
             pool._iterator._shutdown_workers()
 
 
+def _joined(parts: list[Tensor | Planes], device: torch.device) -> Tensor:
+    queued = device.type == "cuda"
+    if len(parts) == 1 and isinstance(parts[0], Tensor):
+        return parts[0].to(device, non_blocking=queued)
+    counts = [part.shape[0] for part in parts]
+    pixels = torch.empty((sum(counts), *parts[0].shape[1:]), dtype=torch.uint8, device=device)
+    for place, part in zip(pixels.split(counts), parts, strict=True):
+        if isinstance(part, Planes):
+            part.convert_into(place)
+        else:
+            place.copy_(part, non_blocking=queued)
+    return pixels
+
+
 class Upload:
     """Groups on their way to a device, joined where they have one shape.
 
@@ -130,23 +147,17 @@ class Upload:
     """
 
     def __init__(self, groups: list[Group], device: torch.device, stream: torch.cuda.Stream | None) -> None:
-        self._device, self._groups = device, []
+        self._device, self._groups = device, list[Uploaded]()
         alike: dict[Any, list[Group]] = {}
         for group in groups:
-            alike.setdefault((group.layout, group.pixels.shape[1:]), []).append(group)
-        with torch.cuda.StreamContext(stream) if stream is not None else torch.no_grad():
-            for (layout, shape), parts in alike.items():
+            alike.setdefault((group.layout, tuple(group.pixels.shape[1:])), []).append(group)
+        with contextlib.nullcontext() if stream is None else torch.cuda.stream(stream):
+            for (layout, _), parts in alike.items():
                 shots = [shot for part in parts for shot in part.shots]
-                if len(parts) == 1:
-                    pixels = parts[0].pixels.to(device, non_blocking=stream is not None)
-                else:
-                    pixels = torch.empty((len(shots), *shape), dtype=torch.uint8, device=device)
-                    for place, part in zip(pixels.split([len(part.shots) for part in parts]), parts, strict=True):
-                        place.copy_(part.pixels, non_blocking=stream is not None)
-                self._groups.append(Group(layout, shots, pixels))
+                self._groups.append(Uploaded(layout, shots, _joined([part.pixels for part in parts], device)))
         self._copied = None if stream is None else stream.record_event()
 
-    def take(self) -> list[Group]:
+    def take(self) -> list[Uploaded]:
         """The groups, safe to use on the current stream. The host does not wait."""
         groups, self._groups = self._groups, []
         if self._copied is not None:

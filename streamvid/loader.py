@@ -19,10 +19,11 @@ from streamvid.assemble import assemble
 from streamvid.batch import Batch
 from streamvid.dataset import Dataset
 from streamvid.errors import InputError, ShardError, StateError, StorageError, VideoError
+from streamvid.ops import backend
 from streamvid.sampling import Plan, Sampler, Size, Step, generator
 from streamvid.transforms.context import Transform
 from streamvid.transforms.pipeline import Outputs, Pipeline
-from streamvid.worker import Decoder, Reply, Request, Wanted
+from streamvid.worker import Decoder, Group, Reply, Request, Wanted
 
 STATE_VERSION = 1
 _UNKNOWN_VIDEO = {"frames": 300, "height": 720, "width": 1280}  # Assumed of videos that streamvid did not pack.
@@ -78,8 +79,9 @@ class Loader:
         self._pipeline = Pipeline(size, transforms, outputs)
         if decoder not in ("cpu", "nvdec") or (decoder == "nvdec" and (workers or self.device.type != "cuda")):
             raise InputError("decoder must be 'cpu', or 'nvdec' with a CUDA device and no workers.")
+        planes = backend.uses_cuda(torch.empty(0, device=self.device))
         nvdec = self.device.index if decoder == "nvdec" else None
-        self._decoder = Decoder(sampler, self._pipeline.framing, seed, shuffle, nvdec)
+        self._decoder = Decoder(sampler, self._pipeline.framing, seed, shuffle, planes=planes, nvdec=nvdec)
         if workers is None:
             workers = 0 if decoder == "nvdec" else feed.default_workers()
         self._request_size = self._samples_per_request(workers, prefetch_bytes)
@@ -199,7 +201,7 @@ class Loader:
     def _wanted(self, row: int, sample: int) -> Wanted:
         return Wanted(row, sample, self.dataset.location(sample))
 
-    def _groups(self, step: Step, replies: list[Reply]) -> list[feed.Group]:
+    def _groups(self, step: Step, replies: list[Reply]) -> list[Group]:
         """The decoded groups of a step. Failures are raised, or replaced and marked in `step.valid`."""
         groups = [group for reply in replies for group in reply.groups]
         for wanted, error in [failure for reply in replies for failure in reply.failures]:

@@ -119,6 +119,17 @@ def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return _VECTOR(a, b, then, otherwise), _lanewise(emit)
 
 
+@intrinsic
+def all_less(_: Any, a: Any, b: Any) -> Any:
+    """Whether a < b in every lane."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", a, b), ir.IntType(LANES))
+        return builder.icmp_unsigned("==", bits, bits.type(-1))
+
+    return types.boolean(a, b), _lanewise(emit)
+
+
 @helper
 def minimum(a: Any, b: Any) -> Any:
     return if_less(a, b, a, b)
@@ -150,6 +161,11 @@ def total(_: Any, a: Any) -> Any:
 @intrinsic
 def lane(_: Any, a: Any, index: Any) -> Any:
     return types.float32(a, types.intp), lambda _, builder, __, args: builder.extract_element(*args)
+
+
+@intrinsic
+def reverse(_: Any, a: Any) -> Any:
+    return _VECTOR(a), _lanewise(lambda builder, a: _shuffle(builder, a, a, reversed(range(LANES))))
 
 
 @intrinsic
@@ -260,7 +276,7 @@ def gather_pairs(_: Any, array: Any, start: Any, stride: Any, rows: Any, columns
         row_starts = builder.mul(builder.fptosi(args[3], _INTS), _repeat(builder, builder.trunc(args[2], _I32)))
         offsets = builder.add(row_starts, builder.fptosi(args[4], _INTS))
         spilled = cgutils.alloca_once(builder, _INTS)
-        # Scalar loads through memory beat both the gather instruction and extracting lanes from a register.
+        # Offsets pass through memory, and atomic loads stop LLVM from turning that into 16 lane extractions.
         builder.store(offsets, spilled).volatile = True
         element = _stored_type(array).element
         pair = ir.IntType(2 * array.dtype.bitwidth)

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from streamvid.dataset import open_video
 from streamvid.errors import InputError, StreamvidError, VideoError
+from streamvid.ops.yuv import Planes
 from streamvid.sampling import Layout, Sampler, View, generator
 from streamvid.shards import Location
 from streamvid.transforms.pipeline import Framing
@@ -54,7 +55,15 @@ class Group(NamedTuple):
 
     layout: Layout
     shots: list[Shot]
-    pixels: Tensor  # uint8 (len(shots), held, 3, H, W)
+    pixels: Tensor | Planes  # uint8 (len(shots), held, 3, H, W)
+
+
+class Uploaded(NamedTuple):
+    """A Group on its device, as RGB."""
+
+    layout: Layout
+    shots: list[Shot]
+    pixels: Tensor
 
 
 @dataclass
@@ -88,6 +97,7 @@ class Job(NamedTuple):
     numbers: NDArray[np.int64]  # Of all held frames.
     decoded_view: View
     device_view: View | None
+    renderer: Renderer
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -98,29 +108,40 @@ class Job(NamedTuple):
         return Shot(row, sample, source, sampled, self.table.seconds[sampled], self.device_view)
 
     def fill(self, out: NDArray[np.uint8], nvdec: int | None = None) -> None:
+        """Decode into `out`: RGB of `shape`, or one row of YUV planes for each frame."""
         slots = defaultdict(list)
         for slot, number in enumerate(self.numbers.tolist()):
             slots[number].append(slot)
-        renderer = Renderer(self.table, self.decoded_view.box, self.decoded_view.size)
+        draw = self.renderer.draw_planes if out.ndim == 2 else self.renderer.draw
         for number, frame in decode_frames(self.video, self.table, slots, nvdec=nvdec):
             first, *repeats = slots[number]
-            renderer.draw(frame, out[first])
+            draw(frame, out[first])
             if repeats:
                 out[repeats] = out[first]
 
 
-def _allocate(shape: tuple[int, ...]) -> Tensor:
+def _allocate(size: int) -> Tensor:
     if torch.utils.data.get_worker_info() is None:
-        return torch.from_numpy(np.empty(shape, np.uint8))  # NumPy asks for huge pages, which fault less often.
+        return torch.from_numpy(np.empty(size, np.uint8))  # NumPy asks for huge pages, which fault less often.
     # Straight into shared memory, as torch's own collate function does, so that sending copies nothing.
-    return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(math.prod(shape))).view(shape)
+    return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(size))
 
 
 class Decoder(torch.utils.data.Dataset[Reply]):
-    """`nvdec` is the index of the GPU to decode on, which only the main process may use."""
+    """With `planes`, frames may be left as YUV for a GPU to finish. `nvdec` is the index of a GPU to decode on."""
 
-    def __init__(self, sampler: Sampler, framing: Framing, seed: int, shuffle: bool, nvdec: int | None = None) -> None:
-        self.sampler, self.framing, self.seed, self.shuffle, self.nvdec = sampler, framing, seed, shuffle, nvdec
+    def __init__(
+        self,
+        sampler: Sampler,
+        framing: Framing,
+        seed: int,
+        shuffle: bool,
+        *,
+        planes: bool = False,
+        nvdec: int | None = None,
+    ) -> None:
+        self.sampler, self.framing, self.seed, self.shuffle = sampler, framing, seed, shuffle
+        self._planes, self._nvdec = planes, nvdec
         self._threads: ThreadPoolExecutor | None = None
         self._fetching: dict[tuple[int, int], Future[Job]] = {}
 
@@ -128,7 +149,8 @@ class Decoder(torch.utils.data.Dataset[Reply]):
         key = self.seed, epoch, sample
         rng = generator(*key, "frames") if self.shuffle else None
         layout, numbers = self.sampler.choose(table.seconds, rng, self.framing.neighbours)
-        job = Job(video, table, layout, numbers, *self.framing.views(table.upright_size, table.upright_aspect, key))
+        view, device_view = self.framing.views(table.upright_size, table.upright_aspect, key)
+        job = Job(video, table, layout, numbers, view, device_view, Renderer(table, view.box, view.size))
         if (size := math.prod(job.shape)) > MAX_SAMPLE_BYTES:
             raise ValueError(f"its frames would take {size >> 30} GiB; the limit is {MAX_SAMPLE_BYTES >> 30} a sample")
         return job
@@ -165,12 +187,24 @@ class Decoder(torch.utils.data.Dataset[Reply]):
             with reply.noting_failure(wanted):
                 job = opener()
                 jobs_by_shape[job.layout, job.shape].append((wanted, job))
-        for (layout, shape), jobs in jobs_by_shape.items():
-            pixels, shots = _allocate((len(jobs), *shape)), list[Shot]()
-            for wanted, job in jobs:
-                with reply.noting_failure(wanted):
-                    job.fill(pixels.numpy()[len(shots)], self.nvdec)
-                    shots.append(job.shot(wanted.row, wanted.sample, wanted.location.source))
-            if shots:
-                reply.groups.append(Group(layout, shots, pixels[: len(shots)]))
+        for jobs in jobs_by_shape.values():
+            self._decode_group(jobs, reply)
         return reply
+
+    def _decode_group(self, jobs: list[tuple[Wanted, Job]], reply: Reply) -> None:
+        """Decode jobs of one shape, to RGB or to YUV planes, whichever is fewer bytes to send."""
+        layout, shape = jobs[0][1].layout, jobs[0][1].shape
+        crops = [job.renderer.plane_crop if self._planes else None for _, job in jobs]
+        sizes = [shape[0] * crop.frame_bytes for crop in crops if crop]
+        as_planes = len(sizes) == len(jobs) and sum(sizes) < len(jobs) * math.prod(shape)
+        sizes = sizes if as_planes else [math.prod(shape)] * len(jobs)
+        data, end, done = _allocate(sum(sizes)), 0, []
+        for (wanted, job), size, crop in zip(jobs, sizes, crops, strict=True):
+            with reply.noting_failure(wanted):
+                job.fill(data.numpy()[end : end + size].reshape((shape[0], -1) if as_planes else shape), self._nvdec)
+                done.append((job.shot(wanted.row, wanted.sample, wanted.location.source), end, crop))
+                end += size
+        if done:
+            shots, starts, kept = zip(*done, strict=True)
+            pixels = Planes.of(shape, data, starts, kept) if as_planes else data[:end].view(-1, *shape)
+            reply.groups.append(Group(layout, list(shots), pixels))

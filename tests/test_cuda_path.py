@@ -12,7 +12,8 @@ from streamvid import ops
 from streamvid import transforms as T
 from streamvid.__main__ import main
 from streamvid.ops import cuda
-from tests.support import cuda_host
+from streamvid.ops.yuv import Planes
+from tests.support import cuda_host, videos
 from tests.support.commands import succeeds
 from train import run
 
@@ -31,6 +32,12 @@ def loader(data, name, device, **options):
     transforms = [T.RandomCrop(40), T.RandomFlip(), T.Normalize()]
     options = {"batch_size": 3, "shuffle": True, "workers": 0} | options
     return sv.Loader(data, sampler, transforms=transforms, outputs=outputs, device=device, **options)
+
+
+def zoomed(data, device, **options):
+    """Small boxes scaled up, which are fewer bytes as YUV."""
+    transforms = [T.CornerCrop((45, 51)), T.RandomFlip()]
+    return sv.Loader(data, sv.Clip(2), batch_size=6, transforms=transforms, device=device, **{"workers": 0} | options)
 
 
 class OneDevice(TorchDispatchMode):
@@ -60,6 +67,7 @@ def test_every_kernel_compiles_for_ampere_and_hopper(data, monkeypatch):
     monkeypatch.setattr(cuda, "_run", lambda device, kernel, *_: launched.add((kernel[0], kernel[2])))
     for name in "two-stream", "chunks":
         next(iter(loader(data, name, "meta")))
+    next(iter(zoomed(data, "meta")))
     odd = torch.empty(1, 3, 5, 7, device="meta")
     ops.rank_pool(odd.expand(20, -1, -1, -1), "svr")
     ops.warp(odd, torch.eye(3)[None])
@@ -68,6 +76,35 @@ def test_every_kernel_compiles_for_ampere_and_hopper(data, monkeypatch):
     }
     for path, defines in launched:
         cuda_host.compile_with_nvrtc(cuda.source(path, defines))
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 2, "prefetch_bytes": 1}])
+def test_planes_finished_by_the_kernel_equal_frames_finished_by_a_worker(
+    with_cuda_kernels, tmp_path, dataset_of, options
+):
+    def bt709_upside_down(stream):
+        stream.codec_context.colorspace, stream.codec_context.color_range = 1, 2
+        stream.set_display_rotation(180)
+
+    kinds = [
+        {},
+        {"setup": bt709_upside_down},
+        {"pix_fmt": "yuv422p"},
+        {"size": (47, 63), "codec": "libvpx-vp9"},
+        {"count": 1},
+        {"size": (96, 64)},
+    ]
+    data = dataset_of(
+        *(videos.write_numbered(tmp_path / f"{n}.mp4", **{"count": 3} | kind) for n, kind in enumerate(kinds))
+    )
+    calls, real = [], Planes.convert_into
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Planes, "convert_into", lambda *args: calls.append(real(*args)))
+        found = with_cuda_kernels(
+            lambda probe: next(iter(zoomed(data, probe.device, **options)))["rgb"], torch.empty(0)
+        )
+    difference = (found.int() - next(iter(zoomed(data, "cpu")))["rgb"]).abs()
+    assert calls and difference.max() <= 1 and difference.float().mean() < 0.01
 
 
 def test_cuda_without_cupy_names_the_extra(monkeypatch):

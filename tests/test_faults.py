@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import streamvid as sv
+from tests.support import videos
 
 
 def make(data, **options):
@@ -146,3 +147,13 @@ import sys
 assert not {"cupy", "cv2"} & sys.modules.keys()
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_damage_is_found_in_a_video_that_is_decoded_from_its_start(tmp_path, dataset_of):
+    data = dataset_of(videos.write_numbered(tmp_path / "a.ts", 400))
+    location = data.location(0)
+    with Path(location.file.url).open("r+b") as file:
+        file.seek(location.video_offset + location.video_size // 2)
+        file.write(b"damage")
+    with pytest.raises(sv.ShardError, match=r"a\.ts fails its checksum"):
+        list(sv.Loader(data, sv.Segments(9), workers=0))

@@ -207,7 +207,7 @@ class Training:
         weights = self._stepper.model.state_dict()
         self._require_finite(bool(torch.stack([value.isfinite().all() for value in weights.values()]).all()))
         if self._ranks.is_first:
-            if best or not self._progress.history:
+            if best or not self._progress.history or not self._folder.best.exists():
                 dataclasses.replace(self._start, weights=weights, progress=None).save(self._folder.best)
             progress = {"loop": dataclasses.asdict(self._progress), "stepper": self._stepper.state_dict()}
             dataclasses.replace(self._start, weights=weights, progress=progress).save(self._folder.last)

@@ -107,6 +107,12 @@ def find_annotations(folder: Path, videos: list[str]) -> list[Path]:
     return found
 
 
+def _label(cell: str, place: str) -> str:
+    if any(unicodedata.category(character) == "Cc" for character in cell):
+        raise InputError(f"{place}: the label {cell!r} holds a control character.")
+    return "" if cell == "-1" else unicodedata.normalize("NFC", cell)  # -1 is pytorchvideo's "no label".
+
+
 def _class_numbers(labels: dict[str, str]) -> tuple[list[str], dict[str, int]]:
     """The classes, and the number of each label as written. `labels` maps each to the first row that has it."""
     numbers = {label: number for label in labels if (number := text.whole_number(label)) is not None}
@@ -136,7 +142,7 @@ def read(folder: Path, videos: list[str], annotations: list[Path], *, skip_missi
                 raise InputError(f"{place}: the split must be train, val or test, not {row['split']!r}.")
             any_split |= "split" in row or file_split is not None
             span = text.span(row["start"], row["end"], place) if row.get("start") or row.get("end") else None
-            label = "" if row.get("label", "") == "-1" else row.get("label", "")  # pytorchvideo's "no label".
+            label = _label(row.get("label", ""), place)
             match find(row["path"], path.parent):
                 case []:
                     missing.append(f"{place}: there is no video {row['path']!r} in {folder}")
@@ -162,6 +168,8 @@ def read(folder: Path, videos: list[str], annotations: list[Path], *, skip_missi
     notes = [f"Labels from {', '.join(map(str, annotations))}.", *settle_missing(missing, entries, skip_missing)]
     if unlisted := [video for video in videos if video not in first_use]:
         notes.append(f"Not listed, and so not packed: {examples(unlisted)}.")
+    if classes and (bare := [entry.origin for entry in entries if not entry.sample.labels]):
+        notes.append(f"Packed with no label: {examples(bare)}.")
     if classes:
         entries = hold_out(entries if any_split else hold_out(entries, "test"), "val")
     cut = any(entry.span for entry in entries)

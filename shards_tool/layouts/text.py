@@ -16,7 +16,8 @@ _TITLE_ROWS = 30  # A header is looked for in this many rows.
 _SEPARATORS = ",;\t|"
 _ENDING = "|".join(re.escape(suffix) for suffix in sorted(VIDEO_SUFFIXES))
 _PATH_ROW = re.compile(rf'"?(?P<path>.{{1,4096}}(?:{_ENDING}))"?(?P<rest>[\s{_SEPARATORS}].*)?', re.IGNORECASE)
-_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?|[.,]\d+)")
+_WHOLE_NUMBER = re.compile(r"(\d{1,9})(?:[.,]0{1,2})?")
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d\d?)?)")
 
 Row = tuple[str, dict[str, str]]  # Its place, for messages, and its cells by column.
 
@@ -37,10 +38,11 @@ def matching_rows(path: Path, pattern: re.Pattern[str], expected: str) -> Iterat
     """
     lines = ((number, line.strip().strip(_SEPARATORS + " ")) for number, line in enumerate(_read(path).split("\n"), 1))
     rows = [(number, line, pattern.fullmatch(line)) for number, line in lines if line.strip('"') and line[:2] != "# "]
+    name = str(path)
     for number, line, match in list(itertools.dropwhile(lambda row: row[2] is None, rows)) or rows:
         if match is None:
             raise InputError(f"{path}, row {number}: expected {expected}, not {line[:80]!r}.")
-        yield f"{path}, row {number}", match
+        yield f"{name}, row {number}", match
 
 
 def path_rows(path: Path) -> Iterator[tuple[str, str, list[str]]]:
@@ -116,7 +118,7 @@ def _rows(path: Path, reader: Any, names: list[str], places: dict[str, int]) -> 
 
 def whole_number(text: str) -> int | None:
     """The value of "7", or of a spreadsheet's "7.0"."""
-    match = re.fullmatch(r"(\d{1,9})(?:[.,]0{1,2})?", text)
+    match = _WHOLE_NUMBER.fullmatch(text)
     return int(match[1]) if match else None
 
 
@@ -126,6 +128,8 @@ def span(start: str, stop: str, place: str) -> tuple[float, float]:
     for text in start, stop:
         if not (match := _TIME.fullmatch(text)):
             raise InputError(f"{place}: {text!r} is not a time. Write seconds, or hours:minutes:seconds.")
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+            raise InputError(f"{place}: the comma in {text} could mark thousands or decimals. Use a point, or no mark.")
         hours, minutes, seconds = (float(part.replace(",", ".")) for part in match.groups("0"))
         times.append(round(3600 * hours + 60 * minutes + seconds, 6))
     if times[1] < times[0]:

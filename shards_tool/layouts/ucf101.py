@@ -42,17 +42,17 @@ def _read_lists(folder: Path) -> tuple[_Assignments, list[str]]:
     for name, path in files.items():
         if not (kind := _LIST.fullmatch(name)):
             continue
+        fold, split = int(kind["fold"]), kind["split"]
         for place, listed, label in text.path_rows(path):
-            clip = PurePosixPath(listed)
             # The folder names the class: HandstandPushups holds v_HandStandPushups_*.
-            action = clip.parent.name
+            action, clip = ["", *listed.split("/")][-2:]
             if not action or (classes and action.lower() not in numbers):
                 raise InputError(f"{place}: {listed} does not start with the folder of a class in classInd.txt.")
             if classes and label and text.whole_number(label[0]) != numbers[action.lower()]:
                 raise InputError(f"{place}: classInd.txt numbers {action} {numbers[action.lower()]}, not {label[0]}.")
-            _, splits = assignments.setdefault(clip.stem.lower(), (action, {}))
-            if (other := splits.setdefault(int(kind["fold"]), kind["split"])) != kind["split"]:
-                raise InputError(f"{place}: {listed} is listed for both {other} and {kind['split']}.")
+            _, splits = assignments.setdefault(clip.rpartition(".")[0].lower(), (action, {}))
+            if (other := splits.setdefault(fold, split)) != split:
+                raise InputError(f"{place}: {listed} is listed for both {other} and {split}.")
     return assignments, classes or class_order({action for action, _ in assignments.values()})
 
 

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 _VOP = b"\x00\x00\x01\xb6"
+_TIME_CODE = b"\x00\x00\x01\xb3"
 _PLACEHOLDER_BYTES = 19  # FFmpeg takes a packet up to this size for the stand-in of a packed frame.
 _ANNEX_B_UNIT = re.compile(rb"\x00\x00\x01(.)", re.DOTALL)
 
@@ -14,6 +15,11 @@ class Unit(NamedTuple):
     offset: int
     size: int
     droppable: bool
+
+
+def mpeg4_headers(packet: bytes) -> bytes:
+    """What comes before a packet's picture, without the time code that differs between keyframes."""
+    return packet[: packet.find(_VOP)].partition(_TIME_CODE)[0]
 
 
 class Splitter:

@@ -10,7 +10,7 @@ import numpy as np
 from av.video.frame import PictureType
 
 from streamvid.errors import VideoError
-from streamvid.video.bitstream import Splitter
+from streamvid.video.bitstream import Splitter, mpeg4_headers
 from streamvid.video.container import Orientation, open_video, whole_packets
 from streamvid.video.decode import decode_from_entries
 from streamvid.video.table import MAX_PACKETS, FrameTable, Ints
@@ -35,6 +35,10 @@ class _Pass:
         self.splitter = Splitter(self.decoder.name, self.decoder.extradata or b"")
         self.units, self.packet_times, self.frame_packets = array("q"), array("q"), array("q")
         self.keyframes: set[int] = set()
+        # An MPEG-4 I-frame depends on nothing but headers. Where they repeat the first packet's, it needs no trial.
+        self.sure: set[int] = set()
+        self._first_headers: bytes | None = None
+        self._same_headers: set[int] = set()
         self.fingerprints: dict[int, int] = {}
         self.addressable = True  # Whether packets can be read as plain byte ranges, without the demuxer.
         self.first_frame: av.VideoFrame | None = None
@@ -61,8 +65,18 @@ class _Pass:
             skip = self.file.read(len(data) + _MAX_HEADER_BYTES).find(data)
             self.file.seek(resume)
             self.addressable = skip >= 0 and not packet.has_sidedata("new_extradata")
+            if packet.is_keyframe and self.decoder.name == "mpeg4":
+                self._note_headers(number, mpeg4_headers(data))
             self.units.extend(self.splitter.unit(position + skip, data))
         packet.pts, packet.dts = number, None
+
+    def _note_headers(self, number: int, headers: bytes) -> None:
+        if number == 0:
+            self._first_headers = headers
+        elif headers == self._first_headers:
+            self._same_headers.add(number)
+        else:
+            self._first_headers = None
 
     def _add_frames(self, packet: av.Packet | None) -> None:
         for frame in self.decoder.decode(packet):
@@ -71,7 +85,9 @@ class _Pass:
             self.frame_packets.append(source)
             if self.addressable and self.decoder.name == "mpeg4":  # Checks the unpacking against FFmpeg's.
                 self.addressable = self.units[3 * source + 2] == (frame.pict_type == PictureType.B)
-            if source in self.keyframes:
+            if source in self._same_headers and frame.pict_type == PictureType.I:
+                self.sure.add(source)
+            elif source in self.keyframes:
                 self._trial_until = number + _TRIAL_FRAMES
             if number < self._trial_until and self.addressable:
                 self.fingerprints[number] = _fingerprint(frame)
@@ -95,6 +111,7 @@ class _Pass:
             reorder_depth=decoder.reorder_depth,
             width=frame.width,
             height=frame.height,
+            pix_fmt=frame.format.name,
             colorspace=int(frame.colorspace),
             color_range=int(frame.color_range),
             pixel_aspect=float(self.stream.sample_aspect_ratio or 1),
@@ -125,7 +142,7 @@ def _trusted_entries(file: BinaryIO, table: FrameTable, full: _Pass) -> list[tup
     trusted: list[tuple[int, int]] = []
     for (packet, first), end in zip(candidates, ends, strict=True):
         # Where every frame is a keyframe, the trial of one speaks for the next.
-        if end == first + 1 and trusted and trusted[-1] == (packet - 1, first - 1):
+        if packet in full.sure or (end == first + 1 and trusted[-1:] == [(packet - 1, first - 1)]):
             trusted.append((packet, first))
             continue
         numbers = list(range(first, min(first + _TRIAL_FRAMES, end)))

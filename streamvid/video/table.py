@@ -30,6 +30,7 @@ class FrameTable:
     reorder_depth: int
     width: int
     height: int
+    pix_fmt: str
     colorspace: int
     color_range: int
     pixel_aspect: float

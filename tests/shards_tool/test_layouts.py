@@ -113,6 +113,7 @@ def test_start_and_end_cut_clips(tmp_path):
     ({"a": "path,label,start_frame,end_frame\nrun/a.1.mp4,x,1,9"}, "in seconds"),
     ({"a": "run/a.1.mp4 1 4"}, "row 1: several values"),
     ({"a": TABLE.encode("utf-16")}, "not UTF-8"),
+    ({"a": "path;label;start;end\nrun/a.1.mp4;x;5;1,200"}, "row 2: the comma in 1,200"),
     ({"a": ""}, "list no videos"),
 ])  # fmt: skip
 def test_what_is_ambiguous_names_file_row_and_cause(tmp_path, files, cause):

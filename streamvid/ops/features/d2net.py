@@ -32,6 +32,15 @@ def _trunk() -> nn.Sequential:
     return nn.Sequential(*layers)
 
 
+def _download() -> str:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(HUB_MODEL, "model.safetensors")
+    except OSError as error:
+        raise InputError(f"{HUB_MODEL} could not be downloaded ({error}). Give D2Net a file of weights.") from None
+
+
 def _read_weights(path: Path) -> dict[str, Tensor]:
     from safetensors import SafetensorError
     from safetensors.torch import load_file
@@ -52,10 +61,7 @@ class D2Net(nn.Module):
 
     def __init__(self, weights: str | os.PathLike[str] | None = None, *, keypoints: int = 1024) -> None:
         super().__init__()
-        if weights is None:
-            from huggingface_hub import hf_hub_download
-
-            weights = hf_hub_download(HUB_MODEL, "model.safetensors")
+        weights = weights or _download()
         stored = _read_weights(Path(weights))
         self._keypoints, self._caffe = keypoints, f"{_AUTHORS_PREFIX}0.weight" in stored
         prefix = _AUTHORS_PREFIX if self._caffe else "features."

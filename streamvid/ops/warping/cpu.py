@@ -2,34 +2,83 @@
 
 from typing import Any
 
+import numpy as np
+
 from streamvid import simd
-from streamvid.jit import kernel
-from streamvid.simd import LANES, clamp, if_less, minimum
+from streamvid.jit import helper, kernel
+from streamvid.simd import LANES, clamp, if_less, load, maximum, minimum
+
+
+@helper
+def _least_whole(values: Any) -> Any:
+    """Along a row, coordinates rise or fall steadily, so the least is at one end."""
+    return np.floor(min(simd.lane(values, 0), simd.lane(values, LANES - 1)))
+
+
+@helper
+def _three_weights(offsets: Any) -> tuple[Any, Any, Any]:
+    """Linear interpolation's weights of the pixels 0, 1 and 2, at offsets from 0 to 2."""
+    first, last = maximum(1 - offsets, 0), maximum(offsets - 1, 0)
+    return first, 1 - first - last, last
+
+
+@helper
+def _blend_row(frames: Any, at: int, weights: tuple[Any, Any, Any]) -> Any:
+    return load(frames, at) * weights[0] + load(frames, at + 1) * weights[1] + load(frames, at + 2) * weights[2]
+
+
+@helper
+def _put(out: Any, at: int, values: Any, room: int, mirrored: bool) -> None:
+    simd.store_some(out, at, simd.reverse(values) if mirrored else values, room)
 
 
 @kernel
 def warp(frames: Any, inverses: Any, out: Any, mask: Any, zeros: bool) -> None:
-    """`inverses` map output pixels to source pixels. `mask` has one channel, or none if it is not wanted."""
+    """`inverses` map output pixels to source pixels. `mask` has one channel, or none if it is not wanted.
+
+    Steadying a camera moves neighbouring pixels almost alike. Where 16 of them drift apart by less than a pixel,
+    nine plain loads cover all their taps, and no gather is needed.
+    """
     count, channels, source_height, source_width = frames.shape
     height, width = out.shape[2:]
     for n in range(count):
         m0, m1, m2, m3, m4, m5, m6, m7, m8 = inverses[n].ravel()
+        mirrored = m0 < 0  # Lanes then run backwards, so that they run forwards in the source.
+        lanes = simd.reverse(simd.ramp()) if mirrored else simd.ramp()
         for row in range(height):
             y = simd.splat(row)
             row_x, row_y, row_w = m1 * y + m2, m4 * y + m5, m7 * y + m8
             for left in range(0, width, LANES):
-                x = simd.ramp() + left
+                x = lanes + left
                 w = m6 * x + row_w
                 scale = 1 / w
                 from_x, from_y = (m0 * x + row_x) * scale, (m3 * x + row_y) * scale
-                # The share of the four taps that lies inside the source.
-                cover = clamp(minimum(from_x + 1, source_width - from_x), 0, 1)
-                cover = if_less(0, w, cover * clamp(minimum(from_y + 1, source_height - from_y), 0, 1), 0)
+                drift = from_x - simd.ramp()
+                x0, y0 = _least_whole(drift), _least_whole(from_y)
+                dx, dy = drift - x0, from_y - y0
+                inside = 0 <= x0 <= source_width - LANES - 2 and 0 <= y0 <= source_height - 3
+                if inside and simd.all_less(maximum(maximum(dx, dy) - 2, 0 - minimum(minimum(dx, dy), w)), 1e-4):
+                    across, down = _three_weights(dx), _three_weights(dy)
+                    cover = simd.splat(1)
+                    for plane in range(n * channels, (n + 1) * channels):
+                        at = (plane * source_height + int(y0)) * source_width + int(x0)
+                        value = _blend_row(frames, at, across) * down[0]
+                        value += _blend_row(frames, at + source_width, across) * down[1]
+                        value += _blend_row(frames, at + 2 * source_width, across) * down[2]
+                        _put(out, (plane * height + row) * width + left, value, width - left, mirrored)
+                else:
+                    # The share of the four taps that lies inside the source.
+                    cover = clamp(minimum(from_x + 1, source_width - from_x), 0, 1)
+                    cover = if_less(0, w, cover * clamp(minimum(from_y + 1, source_height - from_y), 0, 1), 0)
+                    for plane in range(n * channels, (n + 1) * channels):
+                        at = plane * source_height * source_width
+                        value = simd.bilinear(frames, at, source_height, source_width, from_x, from_y)
+                        _put(
+                            out,
+                            (plane * height + row) * width + left,
+                            value * cover if zeros else value,
+                            width - left,
+                            mirrored,
+                        )
                 if mask.shape[1]:
-                    simd.store_some(mask, (n * height + row) * width + left, if_less(0.999, cover, 1, 0), width - left)
-                for plane in range(n * channels, (n + 1) * channels):
-                    start = plane * source_height * source_width
-                    value = simd.bilinear(frames, start, source_height, source_width, from_x, from_y)
-                    simd.store_some(
-                        out, (plane * height + row) * width + left, value * cover if zeros else value, width - left
-                    )
+                    _put(mask, (n * height + row) * width + left, if_less(0.999, cover, 1, 0), width - left, mirrored)
