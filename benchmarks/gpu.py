@@ -1,4 +1,4 @@
-"""The CUDA targets. With `device` the CPU, the same code runs at a tiny size, which is how it is tested."""
+"""The CUDA targets. With `device` the CPU, the same code runs at a tiny size."""
 
 import dataclasses
 import functools

@@ -14,7 +14,7 @@ from shards_tool.__main__ import main as shards_tool
 from train import synthetic
 
 
-def frames_of(path: Path, sampler: sv.sampling.Sampler, size: int | tuple[int, int] | None = None) -> Tensor:
+def frames_of(path: Path, sampler: sv.Sampler, size: int | tuple[int, int] | None = None) -> Tensor:
     return next(iter(sv.Loader(sv.Dataset.of_files([path]), sampler, size=size, workers=0, device="cpu")))["rgb"][0]
 
 

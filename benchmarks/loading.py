@@ -30,7 +30,7 @@ TWO_STREAM: dict[str, Any] = {
 }
 
 
-def make_loader(data: sv.Dataset, sampler: sv.sampling.Sampler, **options: Any) -> sv.Loader:
+def make_loader(data: sv.Dataset, sampler: sv.Sampler, **options: Any) -> sv.Loader:
     defaults: dict[str, Any] = {"batch_size": 32, "size": SIZE, "shuffle": True, "workers": 0, "device": "cpu"}
     return sv.Loader(data, sampler, **defaults | options)
 

@@ -79,7 +79,7 @@ def chunks_table(inputs: Inputs) -> Iterator[Row]:
 def bursts(inputs: Inputs) -> Iterator[Row]:
     data = sv.Dataset.of_files(inputs.head_camera_files)
 
-    def chunk_of_each_frame(sampler: sv.sampling.Sampler, frames: list[int]) -> list[Tensor]:
+    def chunk_of_each_frame(sampler: sv.Sampler, frames: list[int]) -> list[Tensor]:
         loader = sv.Loader(data, sampler, size=256, outputs={"ego": T.EgoChunks()}, workers=0, device="cpu")
         return [
             (torch.arange(count)[:, None] >= batch["ego.starts"][0, 1:]).sum(1)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from streamvid.batch import Batch
     from streamvid.dataset import Dataset
     from streamvid.loader import Loader
-    from streamvid.sampling import Bursts, Clip, EveryFrame, Segments
+    from streamvid.sampling import Bursts, Clip, EveryFrame, Sampler, Segments
     from streamvid.shards import Storage
     from streamvid.stages import Stages
     from streamvid.writer import ShardWriter
@@ -24,6 +24,7 @@ __all__ = [
     "EveryFrame",
     "InputError",
     "Loader",
+    "Sampler",
     "Segments",
     "ShardError",
     "ShardWriter",

@@ -82,6 +82,9 @@ class FolderLabels(NamedTuple):
 def label_by_folders(videos: list[str]) -> FolderLabels:
     """Read `Class/.../video` and `train/Class/.../video`."""
     paths = [video.split("/")[:-1] for video in videos]
+    # A folder that wraps all the others, such as `videos/`, is not a class.
+    while all(len(path) > 1 and path[0] == paths[0][0] and path[0].lower() not in SPLIT_NAMES for path in paths):
+        paths = [path[1:] for path in paths]
     has_splits = any(path and SPLIT_NAMES.get(path[0].lower()) == "train" for path in paths) or all(
         path and path[0].lower() in SPLIT_NAMES for path in paths
     )

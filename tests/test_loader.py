@@ -90,6 +90,18 @@ def test_ranks_take_equal_steps_and_share_the_samples_exactly(data, world_size):
     assert contents(batch for step in zip(*per_rank, strict=True) for batch in step) == contents(make(data))
 
 
+def test_shards_of_ten_ten_and_three_in_class_order_give_mixed_batches_and_equal_steps(clips, tmp_path):
+    paths = sorted(clips.glob("*/*"))
+    for number in range(3):
+        with sv.ShardWriter(tmp_path / "abc"[number], classes="012") as writer:
+            for path in paths[10 * number : min(10 * number + 10, 23)]:
+                writer.write(path, label=number)
+    data = sv.Dataset([tmp_path / name for name in "abc"])
+    first, second = (list(make(data, rank=rank, world_size=2)) for rank in range(2))
+    assert len(first) == len(second) == 3 and len(contents(first + second)) == 23
+    assert all(len(batch.labels["class"].unique()) > 1 for batch in first[:2] + second[:2])
+
+
 def test_a_state_from_other_data_says_what_differs(data):
     state = make(data).state_dict()
     with pytest.raises(sv.StateError, match="split was None and is 'test'; videos was 24 and is 6"):

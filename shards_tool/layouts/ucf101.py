@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from shards_tool.layouts import text
 from shards_tool.layouts.listing import Entry, Listing, coverage_notes, hold_out
 from streamvid import InputError
-from streamvid.folder import class_order
+from streamvid.folder import SPLIT_NAMES, class_order
 from streamvid.shards import Sample
 
 _NAME = re.compile(r"v_(?P<action>.+)_g(?P<group>\d+)_c\d+", re.IGNORECASE)
@@ -19,6 +19,8 @@ _Assignments = dict[str, tuple[str, dict[int, str]]]
 
 
 def recognises(videos: list[str]) -> bool:
+    if all(len(parts := video.split("/")) > 2 and parts[-3].lower() in SPLIT_NAMES for video in videos):
+        return False  # Someone has chosen splits of their own.
     return 2 * sum(bool(_NAME.fullmatch(PurePosixPath(video).stem)) for video in videos) > len(videos)
 
 

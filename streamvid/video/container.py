@@ -3,7 +3,7 @@
 import contextlib
 import errno
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple, cast
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import av
 import numpy as np
@@ -13,6 +13,8 @@ from streamvid.errors import VideoError
 MAX_PIXELS = 8192 * 8192
 # Playlist formats are left out: they would make FFmpeg open other files and URLs.
 _FORMATS = "mov,avi,matroska,mpegts,mpeg,flv,ogg,asf,mxf,nut,dv,ivf,h264,hevc,m4v,mpegvideo,yuv4mpegpipe,gif"
+# PyAV 18 fails on a title that is not UTF-8 unless told otherwise. PyAV 19 does not, and has no such argument.
+ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _STILLS = "jpeg_pipe,png_pipe,mjpeg"
 
 
@@ -37,7 +39,7 @@ def open_video(file: BinaryIO) -> Iterator[av.VideoStream]:
     file.seek(0)
     options = {"format_whitelist": f"{_FORMATS},{_STILLS}", "max_pixels": str(MAX_PIXELS)}
     try:
-        with av.open(_Nameless(file), "r", metadata_errors="ignore", options=options) as container:
+        with av.open(_Nameless(file), "r", options=options, **ANY_METADATA) as container:
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or stream.disposition & av.stream.Disposition.attached_pic:
                 raise VideoError("the file has no video stream")

@@ -51,6 +51,11 @@ def test_split_folders_keep_their_splits(tmp_path):
         read_folder(touch(tmp_path, ["extra/x/1.mp4"]))
 
 
+def test_a_wrapping_folder_is_no_class_and_split_folders_outrank_ucf101_names(tmp_path):
+    listing = read_folder(touch(tmp_path, ["all/train/a/v_a_g01_c01.avi", "all/test/b/v_b_g20_c01.avi"]))
+    assert [row[1:] for row in summary(listing)] == [("b", "test"), ("a", "train")]
+
+
 def test_a_flat_folder_has_no_labels(tmp_path):
     (touch(tmp_path, ["a.mp4", "b.mp4"]) / "files.txt").write_text("a.mp4\n")
     listing = read_folder(tmp_path)

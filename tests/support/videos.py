@@ -6,6 +6,8 @@ import av
 import cv2
 import numpy as np
 
+from streamvid.video.container import ANY_METADATA
+
 BITS = 12
 # File names, and the arguments of `write_numbered` that make each a different case.
 KINDS = {
@@ -114,5 +116,5 @@ def _upright(frame, size):
 
 def decode_all(path, size=None):
     """The oracle: PyAV's sequential decode, turned upright, as (T, 3, H, W)."""
-    with av.open(str(path), metadata_errors="ignore") as container:
+    with av.open(str(path), **ANY_METADATA) as container:
         return np.stack([_upright(frame, size) for frame in container.decode(container.streams.best("video"))])

@@ -3,6 +3,7 @@ import torch
 
 import streamvid as sv
 from streamvid import transforms as T
+from streamvid.sampling import View, generator
 from tests.support import videos
 
 
@@ -49,8 +50,8 @@ def test_each_sample_draws_once_for_all_its_frames(data):
 
 
 def test_corner_crop_takes_the_papers_scales_at_five_places(data):
-    view = sv.sampling.View.whole((100, 200))
-    boxes = {T.CornerCrop(32).place(view, sv.sampling.generator(0, 0, n, "")).box for n in range(600)}
+    view = View.whole((100, 200))
+    boxes = {T.CornerCrop(32).place(view, generator(0, 0, n, "")).box for n in range(600)}
     places = [(0, 0), (1, 0), (0, 1), (1, 1), (0.5, 0.5)]
     assert boxes == {(int((200 - s) * x), int((100 - s) * y), s, s) for s in (100, 84, 71, 59, 50) for x, y in places}
     on_device = load(data, same, T.CornerCrop(32)).float()
