@@ -20,7 +20,9 @@ from streamvid.transforms.ego import path_points
 
 
 def _tuned_dual_tvl1() -> Any:
-    return cv2.optflow.createOptFlow_DualTVL1(0.25, 0.15, 0.3, 5, 3, 0.01, 20, 1, 0.5, 0.0, 3)
+    return cv2.optflow.DualTVL1OpticalFlow_create(
+        nscales=5, warps=3, innnerIterations=20, outerIterations=1, scaleStep=0.5, medianFiltering=3
+    )
 
 
 FLOW_PEERS: dict[str, tuple[Callable[[], Any], float | None]] = {

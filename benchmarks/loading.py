@@ -75,10 +75,9 @@ def _against_decoders(
 
 
 def loader(inputs: Inputs) -> Iterator[Row]:
-    folder, unpacked = inputs.action_folder, inputs.scratch / "unpacked"
+    folder = inputs.action_folder
     original, resized = inputs.shards(folder), inputs.shards(folder, "--resize", 128)
-    with contextlib.redirect_stdout(io.StringIO()):
-        shards_tool(["unpack", str(resized), "--out", str(unpacked)])
+    unpacked = _unpacked(resized)
     for (name, sampler), target in zip(SAMPLERS.items(), (6, 4), strict=True):
         yield _against_decoders(
             f"Clips, {name}, original bytes", make_loader(sv.Dataset(original), sampler), folder, 1.7
@@ -149,20 +148,29 @@ def two_stream(inputs: Inputs) -> Iterator[Row]:
         yield Row("Whole two-stream samples", rates["ours"], f"{peer}, {name}, LinearSVR", rates[name], target)
 
 
+def _unpacked(shards: Path) -> Path:
+    folder = shards.with_name(f"{shards.name}-unpacked")
+    with contextlib.redirect_stdout(io.StringIO()):
+        shards_tool(["unpack", str(shards), "--out", str(folder)])
+    return folder
+
+
 def ego_chunks(inputs: Inputs) -> Iterator[Row]:
-    with sv.ShardWriter(inputs.scratch / "ego", overwrite=True) as writer:
-        for path in inputs.head_camera_files:
-            writer.write(path)
+    """As `pack` stores EPIC's actions. The peer reads the same files."""
+    (folder := inputs.scratch / "ego").mkdir()
+    for path in inputs.head_camera_files:
+        (folder / path.name).symlink_to(path.resolve())
+    shards = inputs.shards(folder, "--resize", 256)
     options = {"size": 256, "transforms": [T.RandomCrop(224)], "outputs": {"chunks": T.EgoChunks()}}
     ours, (peer, decode) = (
-        make_loader(sv.Dataset(writer.pattern or ""), sv.Bursts(8, 6), **options),
+        make_loader(sv.Dataset(shards), sv.Bursts(8, 6), **options),
         list(decoders.available().items())[-1],
     )
-    batch, files = next(iter(ours)), {path.name: path for path in inputs.head_camera_files}
+    batch, files = next(iter(ours)), _unpacked(shards)
 
     def theirs() -> None:
         for source, numbers in zip(batch.sources, batch.frame_indices, strict=True):
-            bursts = decode(files[source], numbers.tolist(), (256, 456)).unflatten(0, (8, 6))
+            bursts = decode(files / Path(source).with_suffix(".mp4"), numbers.tolist(), (256, 456)).unflatten(0, (8, 6))
             middles = oracles.grey(bursts[:, 3])
             steps = [
                 oracles.opencv_homographies("orb", [a], b)[0, :2, 2] for a, b in zip(middles[1:], middles, strict=False)
@@ -180,7 +188,7 @@ def ego_chunks(inputs: Inputs) -> Iterator[Row]:
 
     rates = race({"ours": epoch(ours), "theirs": (len(batch), theirs)}, 3)
     yield Row(
-        "Whole ego-chunk samples, original bytes",
+        "Whole ego-chunk samples",
         rates["ours"],
         f"{peer}, OpenCV ORB, scikit-learn",
         rates["theirs"],

@@ -172,7 +172,7 @@ def _decode_once(path: Path) -> None:
 
 
 def _ffmpeg(out: Path, path: Path) -> None:
-    settings = ["-an", "-vf", "scale=-2:128", "-c:v", "mpeg4", "-g", "8", "-qmin", "2", "-qmax", "2", "-threads", "1"]
+    settings = ["-an", "-vf", "scale=-2:128", "-c:v", "mpeg4", "-g", "4", "-qmin", "2", "-qmax", "2", "-threads", "1"]
     start = ["ffmpeg", "-y", "-v", "quiet", "-nostdin", "-threads", "1", "-filter_threads", "1", "-i", str(path)]
     subprocess.run([*start, *settings, str(out / f"{path.stem}.mp4")], check=True)
 

@@ -46,7 +46,8 @@ def _shard_count(entries: list[Entry], source_bytes: int, short_side: int | None
     if short_side and all(entry.span for entry in entries):
         seconds = sum(entry.span[1] - entry.span[0] for entry in entries if entry.span)
         size = seconds * short_side**2 * BYTES_PER_SECOND_AND_SIDE_SQUARED
-    return max(DEFAULT_SHARDS, math.ceil(size / SHARD_BYTES))
+    # A little over the aim is better than a set that the usual pattern no longer covers.
+    return DEFAULT_SHARDS if size < 1.25 * DEFAULT_SHARDS * SHARD_BYTES else math.ceil(size / SHARD_BYTES)
 
 
 def _identify(folder: Path, listing: Listing, settings: object) -> tuple[str, str, int]:

@@ -16,12 +16,12 @@ from streamvid import VideoError
 from streamvid.video import Orientation, open_video, timed_frames
 
 # MPEG-4 at this quantiser decodes 1.5 to 3 times as fast as H.264 of like quality. See docs/packing.md.
-_ENCODER = {"g": "8", "qmin": "2", "qmax": "2", "bf": "0"}
+_ENCODER = {"g": "4", "qmin": "2", "qmax": "2", "bf": "0"}
 _TICK = Fraction(1, 60000)  # MPEG-4 allows no finer clock than 1/65535 s.
 _LIMITED_RANGE, _BT601, _RGB = 1, 6, 0
 _EARLY_SECONDS = 1e-3  # A frame this much before a start still belongs to it: containers round times.
 _ROUNDING_SECONDS = 0.01  # Annotations are no finer, so a smaller overrun is not worth reporting.
-BYTES_PER_SECOND_AND_SIDE_SQUARED = 6  # Measured on head-camera video, for choosing the number of shards.
+BYTES_PER_SECOND_AND_SIDE_SQUARED = 7  # Measured on head-camera video, for choosing the number of shards.
 
 WHOLE = (0.0, math.inf)
 
@@ -37,7 +37,7 @@ class _Scaler:
     def __init__(self, first: av.VideoFrame, pixel_aspect: float, short_side: int) -> None:
         self._orientation, self._reformatter = Orientation.of(first), VideoReformatter()
         aspect = first.width * pixel_aspect / first.height
-        long_side = max(2 * round(short_side * max(aspect, 1 / aspect) / 2), short_side)
+        long_side = max(2 * round(short_side * max(aspect, 1 / aspect) / 2), short_side)  # Many tools need it even.
         self._stored = (long_side, short_side) if aspect >= 1 else (short_side, long_side)
         self.width, self.height = self._stored[::-1] if self._orientation.transpose else self._stored
         self._from_rgb = first.format.is_rgb or first.format.has_palette or first.colorspace == _RGB

@@ -158,8 +158,7 @@ class Decoder(torch.utils.data.Dataset[Reply]):
     def _open(self, epoch: int, wanted: Wanted) -> Job:
         video, table = open_video(wanted.location)
         job = self.plan(epoch, wanted.sample, video, table)
-        if wanted.location.file.is_remote:
-            video.prefetch(byte_ranges(table, job.numbers.tolist()))
+        video.prefetch(byte_ranges(table, job.numbers.tolist()))
         return job
 
     def _openers(self, request: Request) -> list[Callable[[], Job]]:

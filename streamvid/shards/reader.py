@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from streamvid.errors import ShardError
-from streamvid.shards.format import BLOCK_BYTES, HEADER_NAME, INDEX_NAME, Extent
+from streamvid.shards.format import BLOCK_BYTES, HEADER_NAME, INDEX_NAME, VERSION, Extent
 from streamvid.shards.index import Location, read_extent
 from streamvid.shards.storage import StoredFile, Window
 from streamvid.shards.writer import block_checksums
 
-_MERGE_GAP = 1 << 17  # Ranges this close cost less as one request.
+_REMOTE_GAP = 1 << 17  # Ranges this close cost less as one request.
 _MOST_PREFETCHED = 1 << 24  # Bytes of one sample.
 _CONCURRENT_RANGES = 16
 
@@ -39,14 +39,19 @@ class Video(Window):
         )
 
     def prefetch(self, ranges: Iterable[tuple[int, int]]) -> None:
-        """Fetch rising (start, stop) ranges side by side, for the reads to come."""
+        """Fetch rising (start, stop) ranges in few requests, side by side if remote, for the reads to come."""
         merged: list[tuple[int, int]] = []
+        remote = self.file.is_remote
         for start, stop in ranges:
-            merged.append((merged.pop()[0] if merged and start - merged[-1][1] < _MERGE_GAP else start, stop))
+            near = merged and start - merged[-1][1] < (_REMOTE_GAP if remote else 2 * BLOCK_BYTES)
+            merged.append((merged.pop()[0] if near else start, stop))
         if sum(stop - start for start, stop in merged) > _MOST_PREFETCHED:
             return
-        with ThreadPoolExecutor(_CONCURRENT_RANGES) as pool:
-            self.hold(list((pool.map if len(merged) > 1 else map)(lambda span: self.fetch(*span), merged)))
+        if remote and len(merged) > 1:
+            with ThreadPoolExecutor(_CONCURRENT_RANGES) as pool:
+                self.hold(list(pool.map(lambda span: self.fetch(*span), merged)))
+        else:
+            self.hold([self.fetch(*span) for span in merged])
 
 
 def describe(location: Location) -> dict[str, Any]:
@@ -72,7 +77,7 @@ def open_sample(location: Location, make_table: Callable[[Any], bytes]) -> tuple
     if location.table is not None:
         record = read_extent(file, location.table, f"the frame table of {location.source}")
     else:
-        cache, key = file.storage.pieces, file.key("table", location.video_offset)
+        cache, key = file.storage.pieces, file.key("table", VERSION, location.video_offset)
         kept = cache.get(key) or b""
         record = kept[:-4]
         if not record or zlib.crc32(record).to_bytes(4) != kept[-4:]:

@@ -15,7 +15,7 @@ _VERSION_FIELDS = ("ETag", "etag", "generation", "LastModified", "Last-Modified"
 
 
 def is_url(name: str) -> bool:
-    return re.match(r"[a-z][a-z0-9+]+://", name) is not None
+    return "://" in name and re.match(r"[a-z][a-z0-9+]+://", name) is not None
 
 
 def is_http(url: str) -> bool:

@@ -90,7 +90,7 @@ class StoredFile:
         """Up to `size` bytes; fewer only where the file ends. With `fresh`, cached bytes are replaced."""
         if not self.is_remote:
             try:
-                with Path(self.url).open("rb") as file:
+                with open(self.url, "rb") as file:  # noqa: PTH123  (Building a Path takes as long as the read.)
                     file.seek(offset)
                     return file.read(min(size, self.size))
             except OSError as error:

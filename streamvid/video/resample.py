@@ -32,6 +32,15 @@ def triangle_taps(start: float, extent: float, count: int, length: int) -> tuple
 
 
 @helper
+def _scale_columns(columns: Any, firsts: Any, weights: Any, taps: int, left: int, out: Any, to: int) -> None:
+    for x in range(len(firsts)):
+        value, at = simd.splat(0), (firsts[x] - left) * LANES
+        for tap in range(taps):
+            value += load(columns, at + tap * LANES) * weights[x, tap]
+        store(out, to + x * LANES, value)
+
+
+@helper
 def _scale_band(plane: Any, stride: int, taps: Any, top: int, rows: Any, columns: Any, out: Any, to: int) -> None:
     """Scale 16 output rows of a plane into `out`, transposed: one vector for each output column.
 
@@ -62,11 +71,16 @@ def _scale_band(plane: Any, stride: int, taps: Any, top: int, rows: Any, columns
                 store(rows, row * pitch + x + k * LANES, value)
     for x in range(0, span, LANES):
         simd.transpose(rows, x, pitch, columns, x * LANES, LANES)
-    for x in range(len(x_firsts)):
-        value, at = simd.splat(0), (x_firsts[x] - left) * LANES
-        for tap in range(x_weights.shape[1]):
-            value += load(columns, at + tap * LANES) * x_weights[x, tap]
-        store(out, to + x * LANES, value)
+    # With so few taps, the loop over them would cost more than they do, unless its length is a constant.
+    match x_weights.shape[1]:
+        case 2:
+            _scale_columns(columns, x_firsts, x_weights, 2, left, out, to)
+        case 3:
+            _scale_columns(columns, x_firsts, x_weights, 3, left, out, to)
+        case 4:
+            _scale_columns(columns, x_firsts, x_weights, 4, left, out, to)
+        case count:
+            _scale_columns(columns, x_firsts, x_weights, count, left, out, to)
 
 
 @kernel

@@ -23,6 +23,17 @@ def test_equals_opencv(size, border, mode):
         assert np.abs(ours.permute(1, 2, 0).numpy().astype(int) - theirs).mean() < 0.3
 
 
+@pytest.mark.parametrize("mirror", [1, -1])
+@pytest.mark.parametrize("degrees", [0.2, 2, 5])
+def test_small_motions_equal_opencv(degrees, mirror):
+    matrix = np.vstack([cv2.getRotationMatrix2D((60, 40), degrees, 1 + degrees / 100), [1e-5, 0, 1]])
+    matrix = np.array([[mirror, 0, 50 - 60.3 * mirror], [0, 1, -7.6], [0, 0, 1]]) @ matrix
+    source = frames((80, 120))[:1]
+    theirs = cv2.warpPerspective(source[0].permute(1, 2, 0).numpy(), matrix, (101, 64))
+    ours = ops.warp(source, torch.tensor(matrix)[None], size=(64, 101))[0].permute(1, 2, 0)
+    assert (ours.int() - torch.from_numpy(theirs)).abs().max() <= 1
+
+
 def test_whole_pixel_moves_are_exact_and_the_mask_marks_what_is_inside():
     warped, mask = ops.warp_with_mask(frames().float(), -2 * MATRICES)
     assert torch.equal(warped[1, :, 2:, :31], frames()[1, :, :-2, :31].flip(-1).float())

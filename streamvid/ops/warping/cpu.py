@@ -16,15 +16,20 @@ def _least_whole(values: Any) -> Any:
 
 
 @helper
-def _three_weights(offsets: Any) -> tuple[Any, Any, Any]:
-    """Linear interpolation's weights of the pixels 0, 1 and 2, at offsets from 0 to 2."""
-    first, last = maximum(1 - offsets, 0), maximum(offsets - 1, 0)
-    return first, 1 - first - last, last
+def _blend_row(frames: Any, at: int, dx: Any, wide: bool) -> Any:
+    a, b = load(frames, at), load(frames, at + 1)
+    if wide:
+        return a + (b - a) * minimum(dx, 1) + (load(frames, at + 2) - b) * maximum(dx - 1, 0)
+    return a + (b - a) * dx
 
 
 @helper
-def _blend_row(frames: Any, at: int, weights: tuple[Any, Any, Any]) -> Any:
-    return load(frames, at) * weights[0] + load(frames, at + 1) * weights[1] + load(frames, at + 2) * weights[2]
+def _blend(frames: Any, at: int, stride: int, dx: Any, dy: Any, wide: bool) -> Any:
+    """Interpolate at offsets of 0 to 1 from 16 pixels in a row or, if `wide`, of 0 to 2."""
+    a, b = _blend_row(frames, at, dx, wide), _blend_row(frames, at + stride, dx, wide)
+    if wide:
+        return a + (b - a) * minimum(dy, 1) + (_blend_row(frames, at + 2 * stride, dx, wide) - b) * maximum(dy - 1, 0)
+    return a + (b - a) * dy
 
 
 @helper
@@ -37,7 +42,7 @@ def warp(frames: Any, inverses: Any, out: Any, mask: Any, zeros: bool) -> None:
     """`inverses` map output pixels to source pixels. `mask` has one channel, or none if it is not wanted.
 
     Steadying a camera moves neighbouring pixels almost alike. Where 16 of them drift apart by less than a pixel,
-    nine plain loads cover all their taps, and no gather is needed.
+    four or nine plain loads cover all their taps, and no gather is needed.
     """
     count, channels, source_height, source_width = frames.shape
     height, width = out.shape[2:]
@@ -58,13 +63,10 @@ def warp(frames: Any, inverses: Any, out: Any, mask: Any, zeros: bool) -> None:
                 dx, dy = drift - x0, from_y - y0
                 inside = 0 <= x0 <= source_width - LANES - 2 and 0 <= y0 <= source_height - 3
                 if inside and simd.all_less(maximum(maximum(dx, dy) - 2, 0 - minimum(minimum(dx, dy), w)), 1e-4):
-                    across, down = _three_weights(dx), _three_weights(dy)
-                    cover = simd.splat(1)
+                    cover, wide = simd.splat(1), not simd.all_less(maximum(dx, dy), 1)
                     for plane in range(n * channels, (n + 1) * channels):
                         at = (plane * source_height + int(y0)) * source_width + int(x0)
-                        value = _blend_row(frames, at, across) * down[0]
-                        value += _blend_row(frames, at + source_width, across) * down[1]
-                        value += _blend_row(frames, at + 2 * source_width, across) * down[2]
+                        value = _blend(frames, at, source_width, dx, dy, wide)
                         _put(out, (plane * height + row) * width + left, value, width - left, mirrored)
                 else:
                     # The share of the four taps that lies inside the source.
