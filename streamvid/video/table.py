@@ -1,5 +1,6 @@
 """The frame table: what a full decode found out about one video, and its stored form."""
 
+import functools
 import json
 import zlib
 from dataclasses import dataclass, fields
@@ -15,6 +16,11 @@ _MAX_BYTES = 7 * 8 * MAX_PACKETS + (1 << 22)
 
 Ints = NDArray[np.int64]
 _ARRAYS = ("pts", "frame_packets", "offsets", "sizes", "droppable", "entry_packets", "entry_frames")
+
+
+def _narrowed(values: Ints) -> NDArray[np.signedinteger]:
+    reach = int(np.abs(values).max(initial=0))
+    return values.astype(next(f"<i{size}" for size in (1, 2, 4, 8) if reach < 1 << (8 * size - 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +53,7 @@ class FrameTable:
     def __len__(self) -> int:
         return len(self.pts)
 
-    @property
+    @functools.cached_property
     def seconds(self) -> NDArray[np.float64]:
         """When each frame is shown."""
         return self.pts.astype(np.float64) * self.time_base
@@ -70,23 +76,23 @@ class FrameTable:
 
     def to_bytes(self) -> bytes:
         header = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in _ARRAYS}
-        arrays = [getattr(self, name) for name in _ARRAYS]
-        header["lengths"] = [len(array) for array in arrays]
-        # Differences, with like bytes side by side, compress to about four bytes a frame.
-        steps = np.diff(np.concatenate(arrays), prepend=0).astype("<i8")
-        return zlib.compress(json.dumps(header).encode() + b"\n" + steps.view(np.uint8).reshape(-1, 8).T.tobytes())
+        # Differences, in the narrowest type that holds them, are small to store and quick to read.
+        steps = [_narrowed(np.diff(getattr(self, name), prepend=0)) for name in _ARRAYS]
+        header["arrays"] = [(len(array), array.itemsize) for array in steps]
+        return zlib.compress(b"".join([json.dumps(header).encode(), b"\n", *(array.tobytes() for array in steps)]))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "FrameTable":
         try:
             text, _, body = zlib.decompressobj().decompress(data, _MAX_BYTES).partition(b"\n")
-            header = json.loads(text)
-            values = np.frombuffer(body, np.uint8).reshape(8, -1).T.copy().view("<i8").cumsum()
-            start = 0
-            for name, length in zip(_ARRAYS, header.pop("lengths"), strict=True):
-                header[name], start = values[start : start + length], start + length
+            header, start = json.loads(text), 0
+            for name, (length, itemsize) in zip(_ARRAYS, header.pop("arrays"), strict=True):
+                if not 0 <= length <= MAX_PACKETS:
+                    raise ValueError
+                header[name] = np.frombuffer(body, f"<i{itemsize:d}", length, start).astype(np.int64).cumsum()
+                start += length * itemsize
             table = cls(**header | {"orientation": Orientation(*header["orientation"])})
-            valid = start == len(values) and table._is_consistent()
+            valid = start == len(body) and table._is_consistent()
         except (zlib.error, ValueError, TypeError, KeyError, AttributeError):
             valid = False
         if not valid:
@@ -95,7 +101,7 @@ class FrameTable:
 
     def _is_consistent(self) -> bool:
         packets = len(self.offsets)
-        if not (0 < len(self) <= MAX_PACKETS and self.width > 0 and 0 < self.height <= MAX_PIXELS / self.width):
+        if not (len(self) > 0 and self.width > 0 and 0 < self.height <= MAX_PIXELS / self.width):
             return False
         return not len(self.entry_packets) or bool(
             len(self.frame_packets) == len(self)

@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import json
 import random
@@ -105,7 +106,7 @@ def test_a_playlist_opens_no_other_file(tmp_path, monkeypatch):
 def test_a_table_past_the_limits_is_refused(tmp_path, change):
     table = scan(io.BytesIO(videos.write_numbered(tmp_path / "a.mp4", 1).read_bytes()))
     with pytest.raises(VideoError, match="not valid"):
-        FrameTable.from_bytes(FrameTable(**vars(table) | change).to_bytes())
+        FrameTable.from_bytes(dataclasses.replace(table, **change).to_bytes())
 
 
 def test_the_real_videos_of_every_kind(real_data):
