@@ -197,6 +197,7 @@ class Training:
             ]
             bar.write(f"Epoch {record['epoch']}: {'; '.join(figures)}; data wait {record['data_wait']:.0%}")
             self._folder.write_metrics(progress.history)
+            self._folder.log(record)
             if time.monotonic() - self._plotted_at > _PLOT_SECONDS:
                 self._folder.plot(progress.history)
                 self._plotted_at = time.monotonic()

@@ -29,15 +29,18 @@ class RunFolder:
         (self.path / "settings.json").write_text(json.dumps(settings, indent=2) + "\n")
 
     def write_metrics(self, records: list[Record]) -> None:
-        """Rewrite the file, so that a resumed run repeats no line. The last record is the new one."""
+        """Rewrite the file, so that a resumed run repeats no line."""
         (self.path / "metrics.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+
+    def log(self, record: Record) -> None:
+        """Add a finished epoch to TensorBoard's logs, if that is installed."""
         if self._board is None and importlib.util.find_spec("tensorboard"):
             from torch.utils.tensorboard import SummaryWriter
 
-            self._board = SummaryWriter(str(self.path / "tensorboard"), purge_step=int(records[-1]["step"]))
+            self._board = SummaryWriter(str(self.path / "tensorboard"), purge_step=int(record["step"]))
         if self._board is not None:
-            for name, value in records[-1].items():
-                self._board.add_scalar(name, value, records[-1]["step"])
+            for name, value in record.items():
+                self._board.add_scalar(name, value, record["step"])
             self._board.flush()
 
     def plot(self, records: list[Record]) -> None:
