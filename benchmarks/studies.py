@@ -132,15 +132,15 @@ def operator(inputs: Inputs) -> Iterator[Row]:
         for layer in model.modules() if literal else ():
             if isinstance(layer, TCDConv):
                 layer.forward = functools.partial(two_convolutions, layer)  # type: ignore[method-assign]
-        optimizer, clips = recipe.make_optimizer(model.parameters()), torch.randn(2, 16, 2, 112, 112)
+        optimizer, clips = recipe.make_optimizer(model.parameters()), torch.randn(8, 16, 2, 112, 112)
 
         def step() -> None:
             optimizer.zero_grad()
             (-model({"flow": clips})["class"][:, 0].mean() / 1e3).backward()
             optimizer.step()
 
-        return 2, step
+        return 8, step
 
     rates = race({"folded": stepper(0.7), "plain C3D": stepper(0), "two convolutions": stepper(0.7, True)}, 3)
     for peer, target in ("plain C3D", 1 / 1.05), ("two convolutions", None):
-        yield Row("Training clips, folded TCDC at full size, batch 2", rates["folded"], peer, rates[peer], target)
+        yield Row("Training clips, folded TCDC at full size, batch 8", rates["folded"], peer, rates[peer], target)

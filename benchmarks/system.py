@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from multiprocessing import get_context
+from multiprocessing import get_context, set_start_method
 from pathlib import Path
 
 import av
@@ -55,7 +55,8 @@ def _memory() -> int:
 
 def _alone(function: object, *arguments: object) -> str:
     """Run a measurement of memory in a new process."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    # Its loaders fork, as they would in a script on Linux, rather than inherit "spawn" from this pool.
+    with ProcessPoolExecutor(1, get_context("spawn"), set_start_method, ("fork", True)) as pool:
         return pool.submit(function, *arguments).result()  # type: ignore[arg-type]
 
 

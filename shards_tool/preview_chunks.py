@@ -13,7 +13,7 @@ import streamvid as sv
 
 def _path_picture(path: Tensor, times: Tensor, chunk_of: Tensor, side: int) -> Tensor:
     figure = Figure((3.2, 3.2), dpi=side / 3.2)
-    axes: Any = figure.add_axes((0.03, 0.08, 0.84, 0.9), projection="3d")
+    axes: Any = figure.add_axes((0.03, 0.08, 0.77, 0.9), projection="3d")
     axes.plot(*path.T, times, color="grey", linewidth=1)
     axes.scatter(*path.T, times, c=chunk_of, cmap="tab10", vmin=0, vmax=9, s=40, depthshade=False)
     axes.set(xlabel="x (px)", ylabel="y (px)", zlabel="frame")

@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import math
-from collections import defaultdict
+import weakref
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -120,11 +121,15 @@ class Job(NamedTuple):
                 out[repeats] = out[first]
 
 
-def _allocate(size: int) -> Tensor:
-    if torch.utils.data.get_worker_info() is None:
-        return torch.from_numpy(np.empty(size, np.uint8))  # NumPy asks for huge pages, which fault less often.
-    # Straight into shared memory, as torch's own collate function does, so that sending copies nothing.
-    return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(size))
+def _allocate(size: int, spare: deque[NDArray[np.uint8]]) -> Tensor:
+    """Memory for frames. Touching new pages can cost as much as decoding into them, so freed blocks are kept."""
+    if torch.utils.data.get_worker_info() is not None:
+        # Straight into shared memory, as torch's own collate function does, so that sending copies nothing.
+        return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(size))
+    block = spare.pop() if spare and len(spare[-1]) >= size else np.empty(size, np.uint8)
+    lent = block[:size]
+    weakref.finalize(lent, spare.append, block)  # Only once no tensor refers to it.
+    return torch.from_numpy(lent)
 
 
 class Decoder(torch.utils.data.Dataset[Reply]):
@@ -142,6 +147,7 @@ class Decoder(torch.utils.data.Dataset[Reply]):
     ) -> None:
         self.sampler, self.framing, self.seed, self.shuffle = sampler, framing, seed, shuffle
         self._planes, self._nvdec = planes, nvdec
+        self._spare: deque[NDArray[np.uint8]] = deque(maxlen=2)
         self._threads: ThreadPoolExecutor | None = None
         self._fetching: dict[tuple[int, int], Future[Job]] = {}
 
@@ -178,7 +184,7 @@ class Decoder(torch.utils.data.Dataset[Reply]):
     def close(self) -> None:
         if self._threads is not None:
             self._threads.shutdown(wait=False, cancel_futures=True)
-        self._threads, self._fetching = None, {}
+        self._threads, self._fetching, self._spare = None, {}, deque(maxlen=2)
 
     def __getitem__(self, request: Request) -> Reply:
         reply, jobs_by_shape = Reply(), defaultdict(list)
@@ -197,7 +203,7 @@ class Decoder(torch.utils.data.Dataset[Reply]):
         sizes = [shape[0] * crop.frame_bytes for crop in crops if crop]
         as_planes = len(sizes) == len(jobs) and sum(sizes) < len(jobs) * math.prod(shape)
         sizes = sizes if as_planes else [math.prod(shape)] * len(jobs)
-        data, end, done = _allocate(sum(sizes)), 0, []
+        data, end, done = _allocate(sum(sizes), self._spare), 0, []
         for (wanted, job), size, crop in zip(jobs, sizes, crops, strict=True):
             with reply.noting_failure(wanted):
                 job.fill(data.numpy()[end : end + size].reshape((shape[0], -1) if as_planes else shape), self._nvdec)
