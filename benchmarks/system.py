@@ -53,10 +53,14 @@ def _memory() -> int:
     return private + psutil.virtual_memory().shared
 
 
+def _fork_by_default() -> None:
+    """As in a script on Linux. A spawned process would spawn its workers too, and each would import torch."""
+    set_start_method("fork", force=True)
+
+
 def _alone(function: object, *arguments: object) -> str:
     """Run a measurement of memory in a new process."""
-    # Its loaders fork, as they would in a script on Linux, rather than inherit "spawn" from this pool.
-    with ProcessPoolExecutor(1, get_context("spawn"), set_start_method, ("fork", True)) as pool:
+    with ProcessPoolExecutor(1, get_context("spawn"), _fork_by_default) as pool:
         return pool.submit(function, *arguments).result()  # type: ignore[arg-type]
 
 

@@ -105,7 +105,9 @@ def test_a_killed_worker_is_an_error(data):
 
 def test_ctrl_c_leaves_nothing_behind(shards):
     program = f"""
+import signal
 import streamvid as sv
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits an ignored SIGINT.
 loader = sv.Loader(sv.Dataset({str(shards)!r}), sv.Clip(4), workers=2)
 while True:
     for _ in loader:

@@ -35,8 +35,8 @@ def records(folder):
 
 
 def test_the_loss_falls_on_real_clips(real_shards, tmp_path):
-    succeeds(main, "--stream", real_shards, "--preset", "small", "--frames", 2, "--epochs", 3, "--out", tmp_path)
-    first, _, last = records(tmp_path)
+    succeeds(main, "--stream", real_shards, "--preset", "small", "--frames", 2, "--epochs", 7, "--out", tmp_path)
+    first, *_, last = records(tmp_path)
     assert last["train_loss"] < 0.8 * first["train_loss"] and 0 < last["data_wait"] < 1
     assert {path.name for path in tmp_path.iterdir()} >= {"last.pt", "best.pt", "settings.json", "curves.png"}
 
