@@ -48,7 +48,11 @@ def draw(rows: list[Row], path: Path) -> None:
         [row.ratio or 0 for row in rows],
     )
     axes.bar_label(
-        axes.barh(names, ratios, color="#4c78a8"), [f"{ratio:.3g}x" for ratio in ratios], padding=6, fontsize=9
+        axes.barh(names, ratios, color="#4c78a8"),
+        [f"{ratio:.3g}x" for ratio in ratios],
+        label_type="center",
+        color="white",
+        fontsize=9,
     )
     axes.plot(
         [row.target or 0 for row in rows], names, "|", color="#e45756", markersize=20, markeredgewidth=2, label="target"
