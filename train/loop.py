@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from tqdm import tqdm
 
 import streamvid as sv
@@ -172,8 +171,8 @@ class Training:
 
     def _validate(self, val: sv.Loader) -> Record:
         model = self._stepper.model
-        for buffer in model.buffers() if self._ranks.count > 1 else ():
-            dist.broadcast(buffer, 0)  # Batch norm's statistics, as the first rank will save them.
+        # Batch norm's statistics, as the first rank will save them.
+        self._ranks.copy_from_first([buffer for name, buffer in model.named_buffers() if ".running_" in name])
         found = inference.probabilities(model, self._batches(val), len(val.dataset), self._ranks)
         targets, head = inference.targets_of(model, val.dataset, self._ranks.device), model.reported[-1]
         losses = model.losses({name: values.clamp_min(1e-30).log() for name, values in found.items()}, targets)

@@ -39,6 +39,13 @@ class Ranks:
         """Whether each flag is set on any rank."""
         return [count > 0 for count in self.total(torch.tensor(flags, dtype=torch.int32)).tolist()]
 
+    def copy_from_first(self, vectors: list[Tensor]) -> None:
+        """Give these flat tensors the first rank's values, in one message."""
+        if self.count > 1 and vectors:
+            dist.broadcast(joined := torch.cat(vectors), 0)
+            for vector, values in zip(vectors, joined.split([len(vector) for vector in vectors]), strict=True):
+                vector.copy_(values)
+
     def autocast(self) -> torch.autocast:
         """Mixed precision on CUDA: bfloat16, or float16 on cards before Ampere."""
         cuda = self.device.type == "cuda"

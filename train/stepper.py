@@ -29,6 +29,8 @@ class Stepper:
             # change the order of sums, and a resumed run would drift from an unbroken one.
             warnings.filterwarnings("ignore", ".*find_unused_parameters=True was specified")
             self._network = DistributedDataParallel(model, find_unused_parameters=True)
+            # Training never reads batch norm's statistics, so they are shared before validation and not at each step.
+            self._network.broadcast_buffers = False
         self._forward = torch.compile(self._network) if compiled else self._network
 
     def step(self, batch: sv.Batch, number: int, rate: float) -> Tensor:

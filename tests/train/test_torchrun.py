@@ -4,20 +4,34 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE
 
+import psutil
 import pytest
 import torch
 
-from tests.support.commands import succeeds
+from tests.support.commands import Result, succeeds
 from train import evaluate
 
 
 def torchrun(ranks, *arguments, **environment):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", ranks]
     loopback = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"} | environment
+    # Gloo and OpenBLAS wait by yielding in a loop. With more ranks than cores, that can starve the awaited thread.
+    # The batch policy lets it finish before its waiter wakes, and OpenBLAS gets no threads to wait with.
+    environment |= {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OPENBLAS_NUM_THREADS": "1"}
     command = list(map(str, [*launcher, *loopback, *arguments, "--device", "cpu"]))
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    with subprocess.Popen(command, env=os.environ | environment, stdout=PIPE, stderr=PIPE, text=True) as job:
+        if hasattr(os, "SCHED_BATCH"):
+            os.sched_setscheduler(job.pid, os.SCHED_BATCH, os.sched_param(0))
+        try:
+            out, err = job.communicate(timeout=180)
+        except BaseException:
+            # Each rank has a session of its own, and would outlive torchrun.
+            for process in [*psutil.Process(job.pid).children(recursive=True), job]:
+                process.kill()
+            raise
+    return Result(job.returncode, out, err)
 
 
 def train(ranks, shards, out, *arguments, stop=""):
@@ -29,7 +43,7 @@ def train(ranks, shards, out, *arguments, stop=""):
     result = torchrun(
         ranks, Path(__file__).with_name("spy.py"), *common, *arguments, SPY=str(notes), SPY_STOP=str(stop)
     )
-    assert ("Stopped" if stop != "" else "Done") in result.stdout, result.stderr
+    assert ("Stopped" if stop != "" else "Done") in result.out, result.err
     steps = [[json.loads(line) for line in path.read_text().splitlines()] for path in sorted(notes.iterdir())]
     return [sample for step in zip(*steps, strict=True) for _, samples in step for sample in samples]
 
@@ -66,7 +80,7 @@ def test_evaluation_counts_each_video_once(shards, unbroken):
         0,
     ]
     result = torchrun(2, "-m", "train.evaluate", *arguments, "--batch-size", 3)
-    assert json.loads(result.stdout[result.stdout.index("{") :]) == json.loads(succeeds(evaluate.main, *arguments))
+    assert json.loads(result.out[result.out.index("{") :]) == json.loads(succeeds(evaluate.main, *arguments))
 
 
 def test_the_chunks_recipe_runs_on_two_ranks_from_one_shard(shards, tmp_path):
