@@ -18,7 +18,7 @@ from streamvid.shards import (
     read_indexes,
     shard_name,
 )
-from streamvid.video import decode_frames
+from streamvid.video import Selection
 
 
 def _check_sample(location: Location, decode: bool) -> None:
@@ -27,7 +27,7 @@ def _check_sample(location: Location, decode: bool) -> None:
     while video.read(1 << 23):
         pass
     if decode:
-        for _ in decode_frames(video, table, range(len(table))):
+        for _ in Selection(table, range(len(table))).decode(video):
             pass
 
 

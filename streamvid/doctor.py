@@ -20,7 +20,6 @@ from streamvid.errors import StreamvidError
 from streamvid.ops import cuda
 from streamvid.sampling import Bursts, Plan, Segments
 from streamvid.transforms.pipeline import Pipeline
-from streamvid.video import byte_ranges
 from streamvid.worker import Decoder, Request, Wanted
 
 _SAMPLES = 16
@@ -73,7 +72,7 @@ def _find_limit(data: Dataset, device: torch.device) -> None:
     def read() -> None:
         for wanted in request.wanted:
             job = decoder.plan(0, wanted.sample, *open_video(wanted.location))
-            for start, stop in byte_ranges(job.table, job.numbers.tolist()) or [(0, wanted.location.video_size)]:
+            for start, stop in job.selection.byte_ranges() or [(0, wanted.location.video_size)]:
                 job.video.seek(start)
                 job.video.read(stop - start)
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from streamvid.blocks import Mappings
 from streamvid.errors import InputError
 from streamvid.machine import usable_cores
 from streamvid.ops.yuv import Planes
@@ -81,6 +82,7 @@ class Workers:
         self._decoder, self._count, self._pin, self._start_method = decoder, count, pin, start_method
         self._requests = _Requests()
         self._pool: Any = None
+        self._mappings = Mappings()
 
     def answer(self, request: Request) -> Reply:
         """Decode in this process."""
@@ -111,16 +113,20 @@ class Workers:
             )
         self._requests.pending = requests
         try:
-            yield from self._pool
+            yield from map(self._received, self._pool)
         except BaseException:
             self.close()
             raise
         finally:
             self._requests.pending = ()
 
+    def _received(self, reply: Reply) -> Reply:
+        self._mappings.keep(reply.memories)
+        return reply
+
     def close(self) -> None:
         self._decoder.close()
-        pool, self._pool = self._pool, None
+        pool, self._pool, self._mappings = self._pool, None, Mappings()
         # A traceback may hold the iterator for a long time, so its destructor is not waited for.
         if pool is not None and pool._iterator is not None:
             pool._iterator._shutdown_workers()

@@ -8,6 +8,7 @@ Memory is addressed by the flat element index of a C-contiguous array, and is no
 Numba's disk cache does not notice edits to this file: delete `*.nbi` after changing it.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -61,7 +62,11 @@ def _llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
 
 
 def _pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any) -> Any:
-    data = context.make_array(array_type)(context, builder, array).data
+    data = (
+        array
+        if isinstance(array_type, types.CPointer)
+        else context.make_array(array_type)(context, builder, array).data
+    )
     return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
 
 
@@ -200,21 +205,30 @@ def load(_: Any, array: Any, index: Any) -> Any:
     return _VECTOR(array, types.intp), generate
 
 
+def _saturated(builder: Any, vector: Any) -> Any:
+    """The lanes clamped to 0..255 and rounded down, as integers. NaN becomes 0."""
+    for comparison, limit in (">", _FLOATS(0.0)), ("<", _FLOATS(255.0)):
+        vector = builder.select(builder.fcmp_ordered(comparison, vector, limit), vector, limit)
+    return builder.fptosi(vector, _INTS)
+
+
+def _narrow(builder: Any, vector: Any, kind: Any) -> Any:
+    if kind == _FLOATS:
+        return vector
+    return builder.trunc(_saturated(builder, builder.fadd(vector, _FLOATS(0.5))), kind)
+
+
 @intrinsic
-def _store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write 16 elements. Into a uint8 array they are rounded and saturated."""
+
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        kind, value = _stored_type(array), args[2]
-        if kind != _FLOATS:
-            value = builder.trunc(builder.fptosi(value, _INTS), kind)
-        builder.store(value, _pointer(context, builder, array, args[0], args[1], kind), align=1)
+        kind = _stored_type(array)
+        builder.store(
+            _narrow(builder, args[2], kind), _pointer(context, builder, array, args[0], args[1], kind), align=1
+        )
 
     return types.void(array, types.intp, vector), generate
-
-
-@helper
-def store(array: Any, index: int, vector: Any) -> None:
-    """Write 16 elements. Into a uint8 array they are rounded and saturated."""
-    _store(array, index, clamp(vector + 0.5, 0, 255) if array.itemsize == 1 else vector)
 
 
 @intrinsic
@@ -225,6 +239,56 @@ def _element(_: Any, array: Any, index: Any) -> Any:
         return _pointer(context, builder, array, args[0], args[1], context.get_data_type(array.dtype))
 
     return types.CPointer(array.dtype)(array, types.intp), generate
+
+
+@helper
+def element(array: Any, index: int) -> Any:
+    return _element(array, index)[0]
+
+
+@intrinsic
+def bytes_at(_: Any, address: Any) -> Any:
+    """Memory that no array wraps, to be used like a uint8 array."""
+    pointer = types.CPointer(types.uint8)
+    return pointer(types.intp), lambda context, builder, _, args: builder.inttoptr(
+        args[0], context.get_value_type(pointer)
+    )
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring an element's cache line in, to be written."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        address = _pointer(context, builder, array, args[0], args[1], ir.IntType(8))
+        _llvm(builder, "prefetch.p0", ir.VoidType(), address, _I32(1), _I32(3), _I32(1))
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
+def pack_bytes(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """Three values, saturated and rounded down, as three bytes of each lane. The result is only for moving about."""
+
+    def emit(builder: Any, *vectors: Any) -> Any:
+        parts = [builder.shl(_saturated(builder, vector), _INTS(8 * k)) for k, vector in enumerate(vectors)]
+        return builder.bitcast(functools.reduce(builder.or_, parts), _FLOATS)
+
+    return _VECTOR(a, b, c), _lanewise(emit)
+
+
+@intrinsic
+def store_packed(_: Any, array: Any, index: Any, step: Any, packed: Any) -> Any:
+    """Write the three values of `pack_bytes` to a uint8 array, `step` elements apart."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind, every = _stored_type(array), builder.bitcast(args[3], ir.VectorType(ir.IntType(8), 4 * LANES))
+        for k in range(3):
+            to = builder.add(args[1], builder.mul(args[2], args[2].type(k)))
+            value = _shuffle(builder, every, every, range(k, 4 * LANES, 4))
+            builder.store(value, _pointer(context, builder, array, args[0], to, kind), align=1)
+
+    return types.void(array, types.intp, types.intp, packed), generate
 
 
 @intrinsic

@@ -3,25 +3,25 @@
 import contextlib
 import functools
 import math
-import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import BinaryIO, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from streamvid.blocks import Blocks
 from streamvid.dataset import open_video
 from streamvid.errors import InputError, StreamvidError, VideoError
 from streamvid.ops.yuv import Planes
 from streamvid.sampling import Layout, Sampler, View, generator
 from streamvid.shards import Location
 from streamvid.transforms.pipeline import Framing
-from streamvid.video import FrameTable, byte_ranges, decode_frames
+from streamvid.video import FrameTable, Selection
 from streamvid.video.render import Renderer
 
 MAX_SAMPLE_BYTES = 1 << 33
@@ -73,9 +73,10 @@ class Reply:
 
     groups: list[Group] = field(default_factory=list)
     failures: list[tuple[Wanted, Exception]] = field(default_factory=list)
+    memories: list[Tensor] = field(default_factory=list)  # The blocks that hold the groups' pixels.
 
     def pin_memory(self) -> "Reply":
-        return Reply([group._replace(pixels=group.pixels.pin_memory()) for group in self.groups], self.failures)
+        return replace(self, groups=[group._replace(pixels=group.pixels.pin_memory()) for group in self.groups])
 
     @contextlib.contextmanager
     def noting_failure(self, wanted: Wanted) -> Iterator[None]:
@@ -92,20 +93,22 @@ class Reply:
 class Job(NamedTuple):
     """What to decode from one video."""
 
-    video: BinaryIO
+    video: Any  # A seekable file.
     table: FrameTable
     layout: Layout
     numbers: NDArray[np.int64]  # Of all held frames.
-    decoded_view: View
+    shape: tuple[int, ...]  # (held, 3, H, W)
     device_view: View | None
+    selection: Selection
     renderer: Renderer
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return len(self.numbers), 3, *self.decoded_view.size
+    def prefetched(self) -> "Job":
+        """Read the packets of a shard's video in as few pieces as will do."""
+        self.video.prefetch(self.selection.byte_ranges())
+        return self
 
     def shot(self, row: int, sample: int, source: str) -> Shot:
-        sampled = self.numbers[self.layout.slots()[:, 0]]
+        sampled = self.numbers[self.layout.sampled]
         return Shot(row, sample, source, sampled, self.table.seconds[sampled], self.device_view)
 
     def fill(self, out: NDArray[np.uint8], nvdec: int | None = None) -> None:
@@ -114,22 +117,11 @@ class Job(NamedTuple):
         for slot, number in enumerate(self.numbers.tolist()):
             slots[number].append(slot)
         draw = self.renderer.draw_planes if out.ndim == 2 else self.renderer.draw
-        for number, frame in decode_frames(self.video, self.table, slots, nvdec=nvdec):
+        for number, frame in self.selection.decode(self.video, nvdec):
             first, *repeats = slots[number]
             draw(frame, out[first])
             if repeats:
                 out[repeats] = out[first]
-
-
-def _allocate(size: int, spare: deque[NDArray[np.uint8]]) -> Tensor:
-    """Memory for frames. Touching new pages can cost as much as decoding into them, so freed blocks are kept."""
-    if torch.utils.data.get_worker_info() is not None:
-        # Straight into shared memory, as torch's own collate function does, so that sending copies nothing.
-        return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(size))
-    block = spare.pop() if spare and len(spare[-1]) >= size else np.empty(size, np.uint8)
-    lent = block[:size]
-    weakref.finalize(lent, spare.append, block)  # Only once no tensor refers to it.
-    return torch.from_numpy(lent)
 
 
 class Decoder(torch.utils.data.Dataset[Reply]):
@@ -147,7 +139,7 @@ class Decoder(torch.utils.data.Dataset[Reply]):
     ) -> None:
         self.sampler, self.framing, self.seed, self.shuffle = sampler, framing, seed, shuffle
         self._planes, self._nvdec = planes, nvdec
-        self._spare: deque[NDArray[np.uint8]] = deque(maxlen=2)
+        self._blocks = Blocks()
         self._threads: ThreadPoolExecutor | None = None
         self._fetching: dict[tuple[int, int], Future[Job]] = {}
 
@@ -156,16 +148,17 @@ class Decoder(torch.utils.data.Dataset[Reply]):
         rng = generator(*key, "frames") if self.shuffle else None
         layout, numbers = self.sampler.choose(table.seconds, rng, self.framing.neighbours)
         view, device_view = self.framing.views(table.upright_size, table.upright_aspect, key)
-        job = Job(video, table, layout, numbers, view, device_view, Renderer(table, view.box, view.size))
-        if (size := math.prod(job.shape)) > MAX_SAMPLE_BYTES:
+        shape = len(numbers), 3, *view.size
+        if (size := math.prod(shape)) > MAX_SAMPLE_BYTES:
             raise ValueError(f"its frames would take {size >> 30} GiB; the limit is {MAX_SAMPLE_BYTES >> 30} a sample")
-        return job
+        selection, renderer = Selection(table, numbers.tolist()), Renderer(table, view.box, view.size)
+        return Job(video, table, layout, numbers, shape, device_view, selection, renderer)
 
     def _open(self, epoch: int, wanted: Wanted) -> Job:
-        video, table = open_video(wanted.location)
-        job = self.plan(epoch, wanted.sample, video, table)
-        video.prefetch(byte_ranges(table, job.numbers.tolist()))
-        return job
+        return self.plan(epoch, wanted.sample, *open_video(wanted.location))
+
+    def _fetch(self, epoch: int, wanted: Wanted) -> Job:
+        return self._open(epoch, wanted).prefetched()
 
     def _openers(self, request: Request) -> list[Callable[[], Job]]:
         """A function for each wanted sample's job. Remote ones are fetched on threads, with those to come."""
@@ -177,17 +170,17 @@ class Decoder(torch.utils.data.Dataset[Reply]):
         for wanted in (*request.wanted, *request.upcoming):
             key = epoch, wanted.sample
             if key not in fetching:
-                fetching[key] = started.get(key) or threads.submit(self._open, epoch, wanted)
+                fetching[key] = started.get(key) or threads.submit(self._fetch, epoch, wanted)
         self._fetching = {(epoch, wanted.sample): fetching[epoch, wanted.sample] for wanted in request.upcoming}
         return [fetching[epoch, wanted.sample].result for wanted in request.wanted]
 
     def close(self) -> None:
         if self._threads is not None:
             self._threads.shutdown(wait=False, cancel_futures=True)
-        self._threads, self._fetching, self._spare = None, {}, deque(maxlen=2)
+        self._threads, self._fetching, self._blocks = None, {}, Blocks()
 
     def __getitem__(self, request: Request) -> Reply:
-        reply, jobs_by_shape = Reply(), defaultdict(list)
+        reply, jobs_by_shape = Reply(), defaultdict[Any, deque[tuple[Wanted, Job]]](deque)
         for wanted, opener in zip(request.wanted, self._openers(request), strict=True):
             with reply.noting_failure(wanted):
                 job = opener()
@@ -196,20 +189,23 @@ class Decoder(torch.utils.data.Dataset[Reply]):
             self._decode_group(jobs, reply)
         return reply
 
-    def _decode_group(self, jobs: list[tuple[Wanted, Job]], reply: Reply) -> None:
+    def _decode_group(self, jobs: deque[tuple[Wanted, Job]], reply: Reply) -> None:
         """Decode jobs of one shape, to RGB or to YUV planes, whichever is fewer bytes to send."""
         layout, shape = jobs[0][1].layout, jobs[0][1].shape
         crops = [job.renderer.plane_crop if self._planes else None for _, job in jobs]
         sizes = [shape[0] * crop.frame_bytes for crop in crops if crop]
         as_planes = len(sizes) == len(jobs) and sum(sizes) < len(jobs) * math.prod(shape)
         sizes = sizes if as_planes else [math.prod(shape)] * len(jobs)
-        data, end, done = _allocate(sum(sizes), self._spare), 0, []
-        for (wanted, job), size, crop in zip(jobs, sizes, crops, strict=True):
+        block, end, done = self._blocks.take(sum(sizes)), 0, []
+        for size, crop in zip(sizes, crops, strict=True):
+            wanted, job = jobs.popleft()  # So that its packets are freed for the next.
             with reply.noting_failure(wanted):
-                job.fill(data.numpy()[end : end + size].reshape((shape[0], -1) if as_planes else shape), self._nvdec)
+                out = block.bytes[end : end + size].reshape((shape[0], -1) if as_planes else shape)
+                job.prefetched().fill(out, self._nvdec)
                 done.append((job.shot(wanted.row, wanted.sample, wanted.location.source), end, crop))
                 end += size
         if done:
             shots, starts, kept = zip(*done, strict=True)
-            pixels = Planes.of(shape, data, starts, kept) if as_planes else data[:end].view(-1, *shape)
-            reply.groups.append(Group(layout, list(shots), pixels))
+            data = block.lend((end,) if as_planes else (len(done), *shape))
+            reply.groups.append(Group(layout, list(shots), Planes.of(shape, data, starts, kept) if as_planes else data))
+            reply.memories.append(block.memory)

@@ -80,6 +80,13 @@ def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) 
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
+def take(values: Tensor, rows: Tensor) -> Tensor:
+    """`values[rows]`. On the CPU it leaves torch's threads asleep: once woken, they spin and slow ours."""
+    if values.device.type == "cpu" and values.dtype == torch.uint8:
+        return torch.from_numpy(values.numpy()[rows.numpy()])
+    return values[rows]
+
+
 def check_frames(name: str, frames: Tensor) -> None:
     """Raise ValueError unless `frames` is uint8 (N, 1 or 3, H, W)."""
     if frames.dtype != torch.uint8 or frames.ndim != 4 or frames.shape[1] not in (1, 3) or 0 in frames.shape[2:]:

@@ -28,6 +28,11 @@ class Layout(NamedTuple):
         """The distance of each held frame from the first sampled frame of its run."""
         return _steps(self)
 
+    @property
+    def sampled(self) -> NDArray[np.int64]:
+        """Where the sampled frames are held."""
+        return _sampled(self)
+
     def slots(self, neighbours: tuple[int, ...] = (0,)) -> NDArray[np.int64]:
         """Where these neighbours of each sampled frame are held: (runs * length, len(neighbours))."""
         in_run = np.searchsorted(self.steps, np.add.outer(np.arange(self.length) * self.stride, neighbours))
@@ -37,6 +42,11 @@ class Layout(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def _steps(layout: Layout) -> tuple[int, ...]:
     return tuple(sorted({i * layout.stride + step for i in range(layout.length) for step in layout.neighbours}))
+
+
+@functools.lru_cache(maxsize=64)
+def _sampled(layout: Layout) -> NDArray[np.int64]:
+    return layout.slots()[:, 0]
 
 
 @dataclass(frozen=True)
@@ -79,10 +89,10 @@ class Sampler:
             starts = np.linspace(0, max(count - span, 0), layout.runs).round().astype(np.int64)
         else:
             edges = np.arange(layout.runs + 1) * count // layout.runs
-            room = np.diff(edges) - span
+            room = edges[1:] - edges[:-1] - span
             shifts = room * self.at if rng is None else (room + 1) * rng.random(layout.runs)
             starts = edges[:-1] + shifts.astype(np.int64)
-        numbers = np.add.outer(starts, layout.steps).ravel().clip(0, count - 1)
+        numbers = np.minimum(np.maximum(np.add.outer(starts, layout.steps).ravel(), 0), count - 1)
         if self.fps is not None:
             numbers = seconds.searchsorted(seconds[0] + numbers / self.fps + _CLOCK_TOLERANCE_SECONDS, "right") - 1
         return layout, numbers

@@ -17,6 +17,7 @@ from streamvid.shards.writer import block_checksums
 
 _REMOTE_GAP = 1 << 17  # Ranges this close cost less as one request.
 _MOST_PREFETCHED = 1 << 24  # Bytes of one sample.
+_REMOTE_WHOLE = 1 << 19  # A sample up to this size comes in one request with its table, which lies behind it.
 _CONCURRENT_RANGES = 16
 
 
@@ -40,8 +41,10 @@ class Video(Window):
 
     def prefetch(self, ranges: Iterable[tuple[int, int]]) -> None:
         """Fetch rising (start, stop) ranges in few requests, side by side if remote, for the reads to come."""
+        if self._held:
+            return
         merged: list[tuple[int, int]] = []
-        remote = self.file.is_remote
+        remote = self.file.is_remote and not self.file.held[1]
         for start, stop in ranges:
             near = merged and start - merged[-1][1] < (_REMOTE_GAP if remote else 2 * BLOCK_BYTES)
             merged.append((merged.pop()[0] if near else start, stop))
@@ -75,6 +78,8 @@ def open_sample(location: Location, make_table: Callable[[Any], bytes]) -> tuple
     """
     file = location.file
     if location.table is not None:
+        if file.is_remote and 0 < (size := sum(location.table[:2]) - location.video_offset) <= _REMOTE_WHOLE:
+            location = location._replace(file=(file := file.holding(location.video_offset, size)))
         record = read_extent(file, location.table, f"the frame table of {location.source}")
     else:
         cache, key = file.storage.pieces, file.key("table", VERSION, location.video_offset)

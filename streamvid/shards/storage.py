@@ -6,7 +6,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +72,7 @@ class StoredFile:
     version: str  # Changes when the file is replaced.
     storage: Storage
     ranges: bool = True
+    held: tuple[int, bytes] = field(default=(0, b""), repr=False)  # Bytes that were read ahead, and their offset.
 
     @property
     def name(self) -> str:
@@ -98,6 +99,8 @@ class StoredFile:
         stop = min(offset + size, self.size)
         if stop <= offset:
             return b""
+        if not fresh and (first := offset - self.held[0]) >= 0 and first + size <= len(self.held[1]):
+            return self.held[1][first : first + size]
         if self.ranges and self.storage.cache is None:
             return self.storage.remote(self.url).read(offset, stop)
         cache, parts = self.storage.pieces, []
@@ -108,6 +111,10 @@ class StoredFile:
             part = cache.get(self.key(start), first, last - first)
             parts.append(part if part is not None and len(part) == last - first else self._fetch(start)[first:last])
         return b"".join(parts)
+
+    def holding(self, offset: int, size: int) -> "StoredFile":
+        """This file with a range read ahead, so that reads inside it cost no request."""
+        return replace(self, held=(offset, self.read(offset, size)))
 
     def first_bytes(self, size: int) -> bytes:
         """The start of the file, never from the cache."""

@@ -91,7 +91,7 @@ class EgoChunks(Stabiliser):
                 f"EgoChunks({self.chunks}, {self.length}) needs Bursts(count, {self.length}) with a count of at least "
                 f"{self.chunks}, a Clip, or EveryFrame."
             )
-        slots = whole.layout.slots()[on_path, 0]
+        slots = whole.layout.sampled[on_path]
         every = np.array_equal(slots, np.arange(whole.pixels.shape[1]))
         path, _ = ops.camera_path(
             whole.pixels if every else whole.pixels[:, upload(slots, device)], features=self.features

@@ -9,7 +9,7 @@ from torch import Tensor
 from streamvid import ops
 from streamvid.errors import require_positive
 from streamvid.ops import flow, rank
-from streamvid.ops.backend import upload
+from streamvid.ops.backend import take, upload
 from streamvid.transforms.scene import Output, Scene, Stabiliser
 
 
@@ -63,7 +63,7 @@ class Flow(_OnFrames):
         chains = frames.layout.slots(self.neighbours)
         wanted = np.stack([chains[:, :-1].ravel(), chains[:, 1:].ravel()], axis=1)
         pairs, uses = np.unique(wanted, axis=0, return_inverse=True)  # Stacks of nearby frames share flows.
-        first, second = (frames.pool.index_select(0, places) for places in frames.in_pool(pairs).unbind(1))
+        first, second = (take(frames.pool, places) for places in frames.in_pool(pairs).unbind(1))
         fields = ops.optical_flow(first, second, self.method)
         if self.bound is not None:
             fields = fields.add_(self.bound).mul_(255 / (2 * self.bound)).round_().clamp_(0, 255).byte()

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from streamvid.ops.backend import upload
+from streamvid.ops.backend import take, upload
 from streamvid.sampling import Layout, View
 from streamvid.transforms.context import Context, Transform
 from streamvid.transforms.geometry import cut
@@ -45,7 +45,7 @@ class Frames:
         slots = self.layout.slots()
         if len(slots) == self.layout.runs * len(self.layout.steps):  # No neighbours are held.
             return self.pixels if len(self.shape) == 1 else self.pixels.unflatten(1, self.shape)
-        return self.arrange(self.pool.index_select(0, self.in_pool(slots)[:, 0]))
+        return self.arrange(take(self.pool, self.in_pool(slots)[:, 0]))
 
     def require_bytes(self, output: object) -> None:
         if self.pixels.dtype != torch.uint8:

@@ -1,12 +1,15 @@
 """The little that must be read from inside packets: which frames are never referenced, and packed B-frames."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 _VOP = b"\x00\x00\x01\xb6"
 _TIME_CODE = b"\x00\x00\x01\xb3"
 _PLACEHOLDER_BYTES = 19  # FFmpeg takes a packet up to this size for the stand-in of a packed frame.
-_ANNEX_B_UNIT = re.compile(rb"\x00\x00\x01(.)", re.DOTALL)
+_ANNEX_B_UNIT = re.compile(rb"\x00\x00\x01(?=(..))", re.DOTALL)
+_HEVC_LEAVES = (0, 2, 4, 6, 8)  # TRAIL_N, TSA_N, STSA_N, RADL_N and RASL_N.
+_HEVC_NOTES = (35, 38, 39, 40)  # Delimiters, filler and SEI.
 
 
 class Unit(NamedTuple):
@@ -27,24 +30,38 @@ class Splitter:
 
     def __init__(self, codec: str, extradata: bytes) -> None:
         self._codec = codec
-        self._length_bytes = (extradata[4] & 3) + 1 if extradata[:1] == b"\x01" and len(extradata) > 4 else 0
+        # The configuration records of H.264 and HEVC give the size of each NAL unit's length. Annex B has none.
+        at = 21 if codec == "hevc" else 4
+        settings = extradata[at] if extradata[:1] == b"\x01" and len(extradata) > at else None
+        self._length_bytes = 0 if settings is None else (settings & 3) + 1
+        self._temporal_layers = (settings or 0) >> 3 & 7  # Of HEVC; 0 if unknown.
         self._waiting: Unit | None = None
 
     def unit(self, offset: int, packet: bytes) -> Unit:
         if self._codec == "mpeg4":
             return self._mpeg4_unit(offset, packet)
-        return Unit(offset, len(packet), self._codec == "h264" and self._is_h264_leaf(packet))
+        return Unit(offset, len(packet), self._is_leaf(packet))
 
-    def _is_h264_leaf(self, packet: bytes) -> bool:
-        """Whether every NAL unit has a reference index of 0. Parameter sets never have."""
+    def _is_leaf(self, packet: bytes) -> bool:
+        """Whether no other frame can depend on a packet."""
+        headers = self._nal_headers(packet)
+        if self._codec == "h264":  # Every reference index is 0. Those of parameter sets never are.
+            return not any(header & 0x6000 for header in headers)
+        # Pictures of these types are referred to only by higher temporal layers.
+        return self._codec == "hevc" and all(
+            header >> 9 in _HEVC_NOTES or (header >> 9 in _HEVC_LEAVES and header & 7 == self._temporal_layers)
+            for header in headers
+        )
+
+    def _nal_headers(self, packet: bytes) -> Iterator[int]:
+        """The first two bytes of each NAL unit."""
         if not self._length_bytes:
-            return not any(header[0] & 0x60 for header in _ANNEX_B_UNIT.findall(packet))
+            yield from (int.from_bytes(header) for header in _ANNEX_B_UNIT.findall(packet + b"\0"))
+            return
         at = self._length_bytes
         while at < len(packet):
-            if packet[at] & 0x60:
-                return False
+            yield int.from_bytes(packet[at : at + 2].ljust(2, b"\0"))
             at += self._length_bytes + int.from_bytes(packet[at - self._length_bytes : at])
-        return True
 
     def _mpeg4_unit(self, offset: int, packet: bytes) -> Unit:
         """Undo XviD's packing: a B-frame rides behind a P-frame, and is decoded in place of the next packet."""

@@ -37,16 +37,10 @@ def _runs(table: FrameTable, numbers: list[int]) -> list[_Run]:
     return runs
 
 
-def byte_ranges(table: FrameTable, numbers: Iterable[int]) -> list[tuple[int, int]]:
-    """The (start, stop) ranges of the file that `decode_frames` will read; none if it has no entry points."""
-    runs = _runs(table, sorted(set(numbers)))
-    return [(int(table.offsets[run.first]), int(table.offsets[run.last] + table.sizes[run.last])) for run in runs]
-
-
 def _packets(file: BinaryIO, table: FrameTable, run: _Run) -> Iterator[av.Packet | None]:
     """The packets that a run needs, each with its number as its timestamp, and then None to drain."""
     span = slice(run.first, run.last + 1)
-    offsets, sizes, droppable = (array[span].tolist() for array in (table.offsets, table.sizes, table.droppable))
+    offsets, sizes, droppable = table.offsets[span].tolist(), table.sizes[span].tolist(), table.droppable[span].tolist()
     start, data = 0, memoryview(b"")
     for number, (offset, size, spare) in enumerate(zip(offsets, sizes, droppable, strict=True), run.first):
         if spare and number not in run.frames:
@@ -81,38 +75,47 @@ def _new_decoder(table: FrameTable, nvdec: int | None) -> av.VideoCodecContext:
     return decoder
 
 
-def decode_from_entries(
-    file: BinaryIO, table: FrameTable, numbers: list[int], nvdec: int | None = None
-) -> Iterator[tuple[int, av.VideoFrame]]:
-    """Those of the sorted `numbers` that a bare decoder gives when fed from the table's entry points."""
-    runs = _runs(table, numbers)
-    if not runs:
-        return
-    with contextlib.suppress(av.FFmpegError, av.codec.codec.UnknownCodecError):
-        decoder = _new_decoder(table, nvdec)
-        for run in runs:
-            decoder.flush_buffers()
-            for packet in _packets(file, table, run):
-                for frame in decoder.decode(packet):
-                    if frame.pts in run.frames:
-                        yield run.frames.pop(frame.pts), frame
+class Selection:
+    """Some frames of a video, and the runs of packets that hold them."""
 
+    def __init__(self, table: FrameTable, numbers: Iterable[int]) -> None:
+        self._table, self._numbers = table, sorted(set(numbers))
+        self._runs = _runs(table, self._numbers)
 
-def decode_frames(
-    file: BinaryIO, table: FrameTable, numbers: Iterable[int], *, nvdec: int | None = None
-) -> Iterator[tuple[int, av.VideoFrame]]:
-    """Yield (number, frame) once for each distinct number: the frame that a sequential decode gives there."""
-    missing = set(numbers)
-    for number, frame in decode_from_entries(file, table, sorted(missing), nvdec):
-        missing.remove(number)
-        yield number, frame
-    if not missing:
-        return
-    with open_video(file) as stream:
-        for number, frame in enumerate(stream.container.decode(stream)):  # type: ignore[attr-defined]
-            if number in missing:
-                missing.remove(number)
-                yield number, frame
-                if not missing:
-                    return
-    raise VideoError(f"it ends before frame {min(missing)}, but its frame table lists {len(table)}")
+    def byte_ranges(self) -> list[tuple[int, int]]:
+        """The (start, stop) ranges of the file that `decode` will read; none if it has no entry points."""
+        offset, size = self._table.offsets.item, self._table.sizes.item
+        return [(offset(run.first), offset(run.last) + size(run.last)) for run in self._runs]
+
+    def decode_from_entries(self, file: BinaryIO, nvdec: int | None = None) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Those of the frames that a bare decoder gives when fed from the table's entry points."""
+        if not self._runs:
+            return
+        with contextlib.suppress(av.FFmpegError, av.codec.codec.UnknownCodecError):
+            decoder = _new_decoder(self._table, nvdec)
+            for run in self._runs:
+                decoder.flush_buffers()
+                awaited = dict(run.frames)
+                for packet in _packets(file, self._table, run):
+                    for frame in decoder.decode(packet):
+                        if (number := awaited.pop(frame.pts, None)) is not None:  # type: ignore[arg-type]
+                            yield number, frame
+                    if not awaited:
+                        break
+
+    def decode(self, file: BinaryIO, nvdec: int | None = None) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Yield (number, frame) once for each distinct number: the frame that a sequential decode gives there."""
+        missing = set(self._numbers)
+        for number, frame in self.decode_from_entries(file, nvdec):
+            missing.remove(number)
+            yield number, frame
+        if not missing:
+            return
+        with open_video(file) as stream:
+            for number, frame in enumerate(stream.container.decode(stream)):  # type: ignore[attr-defined]
+                if number in missing:
+                    missing.remove(number)
+                    yield number, frame
+                    if not missing:
+                        return
+        raise VideoError(f"it ends before frame {min(missing)}, but its frame table lists {len(self._table)}")

@@ -8,7 +8,8 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
-from streamvid.video.resample import resample, split_channels, triangle_taps, work_memory
+from streamvid.simd import LANES
+from streamvid.video.resample import resample, split_channels, triangle_filters, work_memory
 from streamvid.video.table import FrameTable
 
 # Formats that the kernel reads directly, with the luma pixels per chroma sample along x and y.
@@ -33,12 +34,14 @@ def _yuv_matrix(colorspace: int, full_range: bool) -> NDArray[np.float32]:
     return np.column_stack([to_rgb, -to_rgb @ [0 if full_range else 16, 128, 128]]).astype(np.float32)
 
 
-def _is_full_range(pix_fmt: str, color_range: int) -> bool:
-    return color_range == _FULL_RANGE or pix_fmt.startswith("yuvj")
-
-
-def _bytes_of(plane: Any) -> NDArray[np.uint8]:
-    return np.frombuffer(plane, np.uint8)
+@functools.cache
+def _direct_form(pix_fmt: str, colorspace: int, color_range: int) -> tuple[str, tuple[int, int], NDArray[np.float32]]:
+    """The nearest format that the kernel reads, its subsampling, and its map to RGB."""
+    # Deeper samples, such as yuv420p10le, and NVDEC's nv12 keep their subsampling.
+    name = pix_fmt if pix_fmt in _SUBSAMPLING else {"nv12": "yuv420p", "p010le": "yuv420p"}.get(pix_fmt, pix_fmt[:7])
+    if colorspace not in _LUMA_SHARES or name not in _SUBSAMPLING:
+        return "gbrp", (1, 1), _FROM_GBR
+    return name, _SUBSAMPLING[name], _yuv_matrix(colorspace, color_range == _FULL_RANGE or pix_fmt.startswith("yuvj"))
 
 
 class PlaneCrop(NamedTuple):
@@ -80,34 +83,34 @@ class Renderer:
             abs(extent) == count and start % 1 == 0 and 0 <= min(start, start + extent) <= length - count
             for (start, extent, count), length in [(self._x, table.width), (self._y, table.height)]
         )
-        self._taps_by_step: dict[tuple[int, int], tuple[Any, ...]] = {}
-        self._work = None if self._unscaled else work_memory(table.width, self._x[2])
+        self._filters_by_steps: dict[tuple[int, int], tuple[Any, Any, Any]] = {}
 
     def draw(self, frame: av.VideoFrame, out: NDArray[np.uint8]) -> None:
         """Fill `out`, a contiguous (3, height, width) array."""
-        transpose = self._table.orientation.transpose
-        target = np.empty((3, self._y[2], self._x[2]), np.uint8) if transpose else out
+        transpose, width = self._table.orientation.transpose, self._x[2]
+        stored_width = width if self._unscaled else max(width, LANES)
+        direct = stored_width == width and not transpose
+        target = out if direct else np.empty((3, self._y[2], stored_width), np.uint8)
         (self._copy if self._unscaled else self._scale)(frame, target)
-        if transpose:
-            out[:] = target.transpose(0, 2, 1)
+        if not direct:
+            out[:] = target[..., :width].transpose(0, 2, 1) if transpose else target[..., :width]
 
     @functools.cached_property
     def plane_crop(self) -> PlaneCrop | None:
         """What `draw_planes` writes, or None if only `draw` will do."""
         table = self._table
-        if (
-            self._unscaled
-            or table.orientation.transpose
-            or table.pix_fmt not in _SUBSAMPLING
-            or table.colorspace not in _LUMA_SHARES
-        ):
+        name, steps, matrix = _direct_form(table.pix_fmt, table.colorspace, table.color_range)
+        if self._unscaled or table.orientation.transpose or name != table.pix_fmt or name == "gbrp":
             return None
-        taps = self._taps((1, 1)) + self._taps(_SUBSAMPLING[table.pix_fmt])
-        filters = list(zip(taps[::2], taps[1::2], strict=True))
+        filters = [
+            (firsts[:count], weights[:count, :taps])
+            for (taps, _), firsts, weights, count in zip(
+                *self._filters(steps), [self._x[2], self._y[2]] * 2, strict=True
+            )
+        ]
         x, y, chroma_x, chroma_y = (
             slice(int(firsts.min()), int(firsts.max()) + weights.shape[1]) for firsts, weights in filters
         )
-        matrix = _yuv_matrix(table.colorspace, _is_full_range(table.pix_fmt, table.color_range))
         return PlaneCrop(((y, x), (chroma_y, chroma_x)), [(firsts - firsts.min(), w) for firsts, w in filters], matrix)
 
     def draw_planes(self, frame: av.VideoFrame, out: NDArray[np.uint8]) -> None:
@@ -115,7 +118,7 @@ class Renderer:
         assert self.plane_crop is not None
         luma, chroma = self.plane_crop.boxes
         for plane, box in zip(self._as(frame, self._table.pix_fmt).planes, (luma, chroma, chroma), strict=True):
-            part = _bytes_of(plane).reshape(plane.height, -1)[box]
+            part = np.asarray(memoryview(plane)).reshape(plane.height, -1)[box]
             out[: part.size].reshape(part.shape)[:] = part
             out = out[part.size :]
 
@@ -128,35 +131,30 @@ class Renderer:
         plane = self._as(frame, "rgb24").planes[0]
         (left, across, _), (top, down, _) = self._x, self._y
         start = int(top if down > 0 else top - 1) * plane.line_size + 3 * int(min(left, left + across))
-        split_channels(_bytes_of(plane), start, plane.line_size * (1 if down > 0 else -1), across < 0, out)
+        split_channels(plane.buffer_ptr + start, plane.line_size * (1 if down > 0 else -1), across < 0, out)
 
-    def _taps(self, steps: tuple[int, int]) -> tuple[Any, ...]:
-        if steps not in self._taps_by_step:
-            axes = zip((self._x, self._y), steps, (self._table.width, self._table.height), strict=True)
-            x, y = (
-                triangle_taps(start / k, extent / k, count, -(-length // k))
-                for (start, extent, count), k, length in axes
+    def _filters(self, steps: tuple[int, int]) -> tuple[Any, Any, Any]:
+        """Along x and y of luma, then of chroma."""
+        if steps not in self._filters_by_steps:
+            axes = zip((self._x, self._y) * 2, (1, 1, *steps), (self._table.width, self._table.height) * 2, strict=True)
+            self._filters_by_steps[steps] = triangle_filters(
+                tuple((start / k, extent / k, count, -(-length // k)) for (start, extent, count), k, length in axes)
             )
-            self._taps_by_step[steps] = (*x, *y)
-        return self._taps_by_step[steps]
+        return self._filters_by_steps[steps]
+
+    @functools.cached_property
+    def _work(self) -> NDArray[np.float32]:
+        return work_memory(self._table.width)
 
     def _scale(self, frame: av.VideoFrame, out: NDArray[np.uint8]) -> None:
-        name, colorspace = frame.format.name, frame.colorspace
-        # Deeper samples, such as yuv420p10le, and NVDEC's nv12 first become the nearest format that is read directly.
-        direct = name if name in _SUBSAMPLING else {"nv12": "yuv420p", "p010le": "yuv420p"}.get(name, name[:7])
-        if colorspace not in _LUMA_SHARES or direct not in _SUBSAMPLING:
-            frame, steps, matrix = self._as(frame, "gbrp"), (1, 1), _FROM_GBR
-        else:
-            frame, steps = self._as(frame, direct), _SUBSAMPLING[direct]
-            matrix = _yuv_matrix(colorspace, _is_full_range(name, frame.color_range))
-        a, b, c = frame.planes
-        planes, strides = (_bytes_of(a), _bytes_of(b), _bytes_of(c)), (a.line_size, b.line_size, c.line_size)
-        resample(planes, strides, self._taps((1, 1)), self._taps(steps), matrix, self._work, out)
+        name, steps, matrix = _direct_form(frame.format.name, frame.colorspace, frame.color_range)
+        a, b, c = self._as(frame, name).planes
+        planes = a.buffer_ptr, a.line_size, b.buffer_ptr, b.line_size, c.buffer_ptr, c.line_size
+        resample(planes, *self._filters(steps), matrix, self._work, out)
 
 
 def load_kernels() -> None:
     """Compile the kernels, or load them from disk, ahead of their first use."""
-    plane, taps = np.zeros(3, np.uint8), triangle_taps(0.0, 1.0, 1, 1) * 2
-    out = np.empty((3, 1, 1), np.uint8)
-    resample((plane,) * 3, (1,) * 3, taps, taps, _FROM_GBR, work_memory(1, 1), out)
-    split_channels(plane, 0, 3, False, out)
+    pixel, out = np.zeros(3, np.uint8), np.empty((3, 1, LANES), np.uint8)
+    resample((pixel.ctypes.data, 1) * 3, *triangle_filters(((0.0, 1.0, 1, 1),) * 4), _FROM_GBR, work_memory(1), out)
+    split_channels(pixel.ctypes.data, 3, False, out[..., :1].copy())

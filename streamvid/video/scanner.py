@@ -12,7 +12,7 @@ from av.video.frame import PictureType
 from streamvid.errors import VideoError
 from streamvid.video.bitstream import Splitter, mpeg4_headers
 from streamvid.video.container import Orientation, open_video, whole_packets
-from streamvid.video.decode import decode_from_entries
+from streamvid.video.decode import Selection
 from streamvid.video.table import MAX_PACKETS, FrameTable, Ints
 
 _TRIAL_FRAMES = 3  # Frames after each keyframe that must come out right when decoding starts there.
@@ -146,7 +146,7 @@ def _trusted_entries(file: BinaryIO, table: FrameTable, full: _Pass) -> list[tup
             trusted.append((packet, first))
             continue
         numbers = list(range(first, min(first + _TRIAL_FRAMES, end)))
-        frames = decode_from_entries(file, _with_entries(table, [(packet, 0)]), numbers)
+        frames = Selection(_with_entries(table, [(packet, 0)]), numbers).decode_from_entries(file)
         if {n: _fingerprint(frame) for n, frame in frames} == {n: full.fingerprints[n] for n in numbers}:
             trusted.append((packet, first))
         elif not trusted:

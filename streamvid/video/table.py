@@ -89,7 +89,7 @@ class FrameTable:
             for name, (length, itemsize) in zip(_ARRAYS, header.pop("arrays"), strict=True):
                 if not 0 <= length <= MAX_PACKETS:
                     raise ValueError
-                header[name] = np.frombuffer(body, f"<i{itemsize:d}", length, start).astype(np.int64).cumsum()
+                header[name] = np.frombuffer(body, f"<i{itemsize:d}", length, start).cumsum(dtype=np.int64)
                 start += length * itemsize
             table = cls(**header | {"orientation": Orientation(*header["orientation"])})
             valid = start == len(body) and table._is_consistent()

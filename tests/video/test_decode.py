@@ -8,16 +8,15 @@ import numpy as np
 import pytest
 
 from streamvid import VideoError
-from streamvid.video import FrameTable, decode_frames, scan
-from streamvid.video.decode import decode_from_entries
+from streamvid.video import FrameTable, Selection, scan
 from streamvid.video.render import Renderer
 from tests.support import videos
 
 
-def fetch(file, table, numbers, decode=decode_frames):
+def fetch(file, table, numbers, decode=Selection.decode):
     height, width = table.upright_size
     renderer, found = Renderer(table, (0, 0, width, height), (height, width)), {}
-    for number, frame in decode(file, table, numbers):
+    for number, frame in decode(Selection(table, numbers), file):
         renderer.draw(frame, found.setdefault(number, np.empty((3, height, width), np.uint8)))
     return found
 
@@ -30,7 +29,7 @@ def check(path, alone=None):
     every = range(len(table))
     singles = every if alone is None else {0, every[-1], *rng.choices(every, k=alone)}
     # With entry points, the fast path must give every frame itself, with no help from the sequential one.
-    decode = decode_from_entries if len(table.entry_packets) else decode_frames
+    decode = Selection.decode_from_entries if len(table.entry_packets) else Selection.decode
     for numbers in [*([n] for n in singles), sorted(set(rng.choices(every, k=6))), list(every)]:
         found = fetch(file, table, numbers, decode)
         assert sorted(found) == numbers, path

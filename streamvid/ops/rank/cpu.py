@@ -121,6 +121,11 @@ def rank_svm(grams: Tensor, delta: float, tolerance: float, sweeps: int) -> Tens
     return torch.from_numpy(out)
 
 
+def solve(systems: Tensor, targets: Tensor) -> Tensor:
+    """Through NumPy, since torch would wake its threads, which then spin and slow ours."""
+    return torch.from_numpy(np.linalg.solve(systems.numpy(), targets.numpy()))
+
+
 def combine(frames: Tensor, windows: Tensor, weights: Tensor, root: bool, out: Tensor) -> None:
     """Write the weighted sums to `out` (N, D), each stretched to 0..255 if that is uint8."""
 

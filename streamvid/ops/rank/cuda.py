@@ -37,6 +37,10 @@ def rank_svm(grams: Tensor, delta: float, tolerance: float, sweeps: int) -> Tens
     return out
 
 
+def solve(systems: Tensor, targets: Tensor) -> Tensor:
+    return torch.linalg.solve_ex(systems, targets).result
+
+
 def combine(frames: Tensor, windows: Tensor, weights: Tensor, root: bool, out: Tensor) -> None:
     macros = _macros(frames, windows, root, out.dtype == torch.uint8)
     packs = frames.shape[1] // macros["PACK"]

@@ -44,7 +44,7 @@ def _weights(kernels: ModuleType, frames: Tensor, windows: Tensor, method: str, 
     scale = gram.diagonal(dim1=1, dim2=2).clamp_min(1e-30).rsqrt()
     ridge = torch.eye(length, dtype=torch.float64, device=frames.device) / (2 * delta)
     system = gram * scale[:, :, None] * scale[:, None, :] + ridge
-    return torch.linalg.solve_ex(system, times.expand(count, length)[..., None]).result[..., 0] * scale
+    return kernels.solve(system, times.expand(count, length)[..., None])[..., 0] * scale
 
 
 def _pool(frames: Tensor, windows: Tensor, method: str, delta: float, dtype: torch.dtype) -> Tensor:
