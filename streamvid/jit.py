@@ -22,9 +22,15 @@ class _Announcer(event.Listener):
         pass
 
 
-def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+def allocating_helper(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile a function that only kernels call. It is inlined into them."""
-    return numba.njit(function, error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(function, error_model="numpy", forceinline=True, **wrappers, **options)
+
+
+def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Likewise, for a function that makes no array. It counts no references, which takes a lock in the inner loop."""
+    return allocating_helper(function, _nrt=False)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

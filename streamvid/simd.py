@@ -19,7 +19,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from streamvid.jit import helper
+from streamvid.jit import allocating_helper, helper
 
 LANES = 16
 
@@ -183,6 +183,16 @@ def left_neighbours(_: Any, previous: Any, a: Any) -> Any:
 def right_neighbours(_: Any, a: Any, following: Any) -> Any:
     """The lanes one place after those of `a`, in a row where `following` comes next."""
     return _VECTOR(a, following), _lanewise(lambda builder, a, f: _shuffle(builder, a, f, range(1, 17)))
+
+
+@intrinsic
+def pair_sums(_: Any, a: Any, following: Any) -> Any:
+    """The sums of lanes 0 and 1, 2 and 3 and so on, through `a` and then `following`."""
+
+    def emit(builder: Any, a: Any, following: Any) -> Any:
+        return builder.fadd(*(_shuffle(builder, a, following, range(k, 2 * LANES, 2)) for k in (0, 1)))
+
+    return _VECTOR(a, following), _lanewise(emit)
 
 
 def _stored_type(array: Any) -> Any:
@@ -398,7 +408,7 @@ def padded(count: int) -> int:
     return (count + LANES - 1) // LANES * LANES
 
 
-@helper
+@allocating_helper
 def scratch(count: int) -> Any:
     """Zeroed float32 memory that starts on a cache line, so that no vector straddles two."""
     memory = np.zeros(count + LANES, np.float32)

@@ -57,10 +57,14 @@ class Remote:
 
         options, protocol = dict(self.options), self.url.partition(":")[0]
         if is_http(self.url):
+            from urllib.request import getproxies
+
             import aiohttp
 
             timeout = aiohttp.ClientTimeout(sock_connect=self.timeout_seconds, sock_read=self.timeout_seconds)
-            options["client_kwargs"] = {"timeout": timeout, "trust_env": True, **options.get("client_kwargs", {})}
+            # With trust_env, aiohttp looks for a proxy at every request, which doubles its cost.
+            client = {"timeout": timeout, "trust_env": protocol in getproxies()}
+            options["client_kwargs"] = client | options.get("client_kwargs", {})
             return fsspec.filesystem("http", encoded="?" in self.url, **options), self.url
         if protocol == "s3":
             limits = dict.fromkeys(("connect_timeout", "read_timeout"), self.timeout_seconds)

@@ -30,7 +30,7 @@ def _fill_triangle(start: float, step: float, length: int, firsts: Any, weights:
 
 @kernel
 def triangle_filters(axes: Any) -> tuple[Any, Any, Any]:
-    """Triangle filters for axes of (start, extent, count, length): from `length` pixels to `count` that cover the extent.
+    """Filters for axes of (start, extent, count, length): from `length` pixels to `count` that cover the extent.
 
     Returns each axis's (taps, length), each output's first input pixel, and its weights. The last output repeats up
     to whole vectors, and weights of 0 follow the taps up to an even number.

@@ -1,6 +1,7 @@
 """Building a frame table: one full decode, then a trial of every place where the loader may enter."""
 
 import dataclasses
+import io
 import zlib
 from array import array
 from typing import BinaryIO
@@ -17,6 +18,7 @@ from streamvid.video.table import MAX_PACKETS, FrameTable, Ints
 
 _TRIAL_FRAMES = 3  # Frames after each keyframe that must come out right when decoding starts there.
 _MAX_HEADER_BYTES = 16  # Containers put a packet's position up to this far before its data.
+_SMALL_BYTES = 1 << 24  # Such a file is scanned in memory, where looking back at each packet costs no read.
 _NONE: Ints = np.zeros(0, np.int64)
 
 
@@ -157,6 +159,9 @@ def _trusted_entries(file: BinaryIO, table: FrameTable, full: _Pass) -> list[tup
 def scan(file: BinaryIO) -> FrameTable:
     """Decode a seekable file once and describe it. Headers miscount frames, so only a decode can tell."""
     file_size = file.seek(0, 2)
+    if file_size <= _SMALL_BYTES:
+        file.seek(0)
+        file = io.BytesIO(file.read())
     with open_video(file) as stream:
         full = _Pass(file, stream, file_size)
         table = full.table()

@@ -13,35 +13,38 @@ from streamvid.simd import LANES, load, load_some
 
 
 @helper
-def _add_grey_row(images: Any, n: int, y: int, line: Any) -> None:
+def _grey(images: Any, n: int, y: int, x: int) -> Any:
     _, channels, height, width = images.shape
+    return simd.load_grey(images, (n * channels * height + y) * width + x, channels, height * width, width - x)
+
+
+@helper
+def _shrink_row(images: Any, n: int, y: int, factor: int, width: int, line: Any) -> None:
+    """Write a box-averaged row to `line`, between repeats of its ends."""
     for x in range(0, width, LANES):
-        grey = simd.load_grey(images, (n * channels * height + y) * width + x, channels, height * width, width - x)
-        simd.store(line, x, load(line, x) + grey)
+        value = _grey(images, n, factor * y, factor * x)
+        if factor == 2:
+            right = _grey(images, n, 2 * y, 2 * x + LANES) + _grey(images, n, 2 * y + 1, 2 * x + LANES)
+            value = simd.pair_sums(value + _grey(images, n, 2 * y + 1, 2 * x), right) * 0.25
+        simd.store(line, x + 1, value)
+    line[0], line[width + 1] = line[1], line[width]
 
 
 @kernel
 def _shrink(images: Any, factor: int, out: Any) -> None:
     _, height, width = out.shape
-    stride = width + 2
-    line, small = simd.scratch(simd.padded(images.shape[3])), simd.scratch(height * stride + 2 * LANES)
+    stride = simd.padded(width)
+    line, blurred = simd.scratch(stride + LANES), simd.scratch(3 * stride)  # The last three rows, blurred along x.
     for n in range(len(images)):
-        for y in range(height):
-            line[:] = 0
-            for k in range(factor):
-                _add_grey_row(images, n, y * factor + k, line)
-            row = small[y * stride + 1 :]
-            for x in range(width):
-                row[x] = (line[2 * x] + line[2 * x + 1]) * np.float32(0.25) if factor == 2 else line[x]
-            small[y * stride], row[width] = row[0], row[width - 1]
-        for y in range(height):
-            above, here, below = max(y - 1, 0) * stride, y * stride, min(y + 1, height - 1) * stride
-            for x in range(0, width, LANES):
-                value = simd.splat(0)
-                for k in range(3):
-                    column = load(small, above + x + k) + 2 * load(small, here + x + k) + load(small, below + x + k)
-                    value += column * (2 if k == 1 else 1)
-                simd.store_some(out, (n * height + y) * width + x, value / 16, width - x)
+        for y in range(height + 1):
+            if y < height:
+                _shrink_row(images, n, y, factor, width, line)
+                for x in range(0, width, LANES):
+                    simd.store(blurred, y % 3 * stride + x, load(line, x) + 2 * load(line, x + 1) + load(line, x + 2))
+            above, here, below = max(y - 2, 0) % 3 * stride, (y - 1) % 3 * stride, min(y, height - 1) % 3 * stride
+            for x in range(0, width if y else 0, LANES):
+                value = load(blurred, above + x) + 2 * load(blurred, here + x) + load(blurred, below + x)
+                simd.store_some(out, (n * height + y - 1) * width + x, value * 0.0625, width - x)
 
 
 @helper

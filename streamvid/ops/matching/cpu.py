@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from streamvid import simd
-from streamvid.jit import helper, kernel
+from streamvid.jit import allocating_helper, helper, kernel
 from streamvid.ops.backend import in_threads
 from streamvid.simd import LANES, load, maximum
 
 _SOURCES, _TARGETS = 2 * LANES, 4  # Compared in one block of registers. Lanes are sources.
 
 
-@helper
+@allocating_helper
 def _used(descriptors: Any) -> Any:
     count, size = descriptors.shape
     used = np.zeros(count, np.bool_)
