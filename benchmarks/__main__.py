@@ -8,33 +8,34 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import gpu, kernels, loading, report, studies, system
+from benchmarks import commands, gpu, kernels, loading, report, scale, sources, studies
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Row, cores
 from streamvid import InputError, cli
 from streamvid.feed import resolve_device
 
+_PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
+
 Suite = Callable[[Inputs], Iterator[Row]]
-DEFAULT: list[Suite] = [
+HEADLINE: list[Suite] = [
     *(loading.loader, kernels.flow, kernels.rank, kernels.homographies, kernels.kmeans, kernels.warp),
     *(loading.two_stream, loading.ego_chunks, loading.two_cores),
 ]
-ON_ONE_CORE: list[Suite] = [*DEFAULT, kernels.op_sizes, loading.video_kinds, system.remote]
-ON_ALL_CORES: list[Suite] = [
-    *(system.packing, system.scale, system.commands, studies.operator, studies.bursts, studies.features),
-    *(studies.streams_table, studies.chunks_table),
-]
-SUITES = {suite.__name__: suite for suite in ON_ONE_CORE + ON_ALL_CORES}
+ON_ONE_CORE: list[Suite] = [*HEADLINE, kernels.op_sizes, loading.video_kinds, sources.remote, sources.foreign]
+SPEED: list[Suite] = [*ON_ONE_CORE, commands.packing, scale.scale, commands.commands]
+STUDIES: list[Suite] = [studies.operator, studies.bursts, studies.features, studies.streams_table, studies.chunks_table]
+SUITES = {suite.__name__: suite for suite in SPEED + STUDIES}
 
 
 def _run(options: argparse.Namespace) -> None:
     if unknown := set(options.suites) - SUITES.keys():
         raise InputError(f"There is no suite {min(unknown)}. The suites: {', '.join(SUITES)}.")
-    if options.chart:
-        saved = report.load(options.save or Path("benchmarks/results.json"))
-        report.draw([row for suite in DEFAULT for row in saved[suite.__name__]], options.chart)
+    if options.publish:
+        saved = report.load(options.publish)
+        _PAGE.write_text(report.with_tables(_PAGE.read_text(encoding="utf-8"), saved), encoding="utf-8")
+        report.draw([row for suite in HEADLINE for row in saved[suite.__name__]], _PAGE.with_suffix(".png"))
         return
-    chosen = {name: SUITES[name] for name in options.suites or [suite.__name__ for suite in DEFAULT]}
+    chosen = {name: SUITES[name] for name in options.suites or [suite.__name__ for suite in SPEED]}
     if (device := resolve_device(options.device)).type == "cuda":
         chosen = {
             f"gpu_{suite.__name__}": functools.partial(suite, device=device) for suite in (gpu.kernels, gpu.training)
@@ -57,18 +58,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
         prog="python -m benchmarks", description="Time streamvid beside its peers. Needs the bench extra."
     )
     parser.add_argument(
-        "suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} (default: the first {len(DEFAULT)})"
+        "suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} (default: the first {len(SPEED)})"
     )
     parser.add_argument(
         "--data",
         type=Path,
         default=os.environ.get("STREAMVID_TEST_DATA"),
         metavar="DIR",
-        help="real data; without it, clips are generated",
+        help="real data, also named by $STREAMVID_TEST_DATA; without it, clips are generated",
     )
     parser.add_argument("--device", default="cpu", help="cuda runs the GPU table instead of the suites")
-    parser.add_argument("--save", type=Path, metavar="JSON", help="put the results into this file")
-    parser.add_argument("--chart", type=Path, metavar="PNG", help="measure nothing, and draw the saved results")
+    parser.add_argument(
+        "--save", type=Path, metavar="JSON", help="put the results into this file (default: only print them)"
+    )
+    parser.add_argument(
+        "--publish", type=Path, metavar="JSON", help="measure nothing, and put these saved results into the manual"
+    )
     options = parser.parse_args(arguments)
     cli.run(lambda: _run(options))
 

@@ -82,10 +82,7 @@ def kernels(inputs: Inputs, device: torch.device) -> Iterator[Row]:
 def training(inputs: Inputs, device: torch.device) -> Iterator[Row]:
     on_gpu = device.type == "cuda"
     recipe, steps = PRESETS["tcdc"]["paper" if on_gpu else "small"], 40 if on_gpu else 2
-    folder = inputs.scratch / "manifold"  # Epochs long enough to keep every worker busy.
-    folder.mkdir()
-    for copy in range(8 if on_gpu else 1):
-        (folder / str(copy)).symlink_to(inputs.action_folder.resolve())
+    folder = inputs.repeated(inputs.action_folder, 8 if on_gpu else 1)  # Epochs that keep every worker busy.
     torch.backends.cudnn.benchmark = True
     for name, options, target in ("`--resize 128`", ("--resize", 128), 0.85), ("original bytes", (), None):
         data = sv.Dataset(inputs.shards(folder, *options))

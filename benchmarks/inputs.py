@@ -18,6 +18,13 @@ def frames_of(path: Path, sampler: sv.Sampler, size: int | tuple[int, int] | Non
     return next(iter(sv.Loader(sv.Dataset.of_files([path]), sampler, size=size, workers=0, device="cpu")))["rgb"][0]
 
 
+def _made_by(out: Path, *command: object) -> Path:
+    if not out.exists():
+        with contextlib.redirect_stdout(io.StringIO()):
+            shards_tool(list(map(str, [*command, "--out", out])))
+    return out
+
+
 class Inputs:
     """`data` may hold `ucf101/`, `epic/clips/`, `middlebury/` and `graf/`."""
 
@@ -49,12 +56,26 @@ class Inputs:
         )
         return sorted(self.scratch.glob("kitchen/*/*.MP4"))
 
-    def shards(self, folder: Path, *options: object) -> Path:
-        out = self.scratch / "-".join(map(str, ["shards", folder.name, *options]))
-        if not out.exists():
-            with contextlib.redirect_stdout(io.StringIO()):
-                shards_tool(["pack", str(folder), "--out", str(out), *map(str, options)])
+    @functools.cached_property
+    def head_camera_folder(self) -> Path:
+        (folder := self.scratch / "head-camera").mkdir()
+        for path in self.head_camera_files:
+            (folder / path.name).symlink_to(path.resolve())
+        return folder
+
+    def repeated(self, folder: Path, times: int) -> Path:
+        """A folder that holds `folder` several times, for longer epochs."""
+        if not (out := self.scratch / f"{folder.name}-times-{times}").exists():
+            out.mkdir()
+            for copy in range(times):
+                (out / str(copy)).symlink_to(folder.resolve())
         return out
+
+    def unpacked(self, shards: Path) -> Path:
+        return _made_by(self.scratch / f"{shards.name}-unpacked", "unpack", shards)
+
+    def shards(self, folder: Path, *options: object) -> Path:
+        return _made_by(self.scratch / "-".join(map(str, ["shards", folder.name, *options])), "pack", folder, *options)
 
     def action_frames(self, clips: int, length: int, size: tuple[int, int] = (112, 112)) -> Tensor:
         """(clips, length, 3, *size), from clips all over the set."""

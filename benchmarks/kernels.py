@@ -111,12 +111,14 @@ def camera_paths(inputs: Inputs, length: int = 120) -> Tensor:
     return path_points(torch.cat(paths), torch.arange(length).expand(len(paths), -1), 456)
 
 
+def _sklearn_inertia(points: Any) -> float:
+    return KMeans(4, n_init=10, random_state=0).fit(points).inertia_
+
+
 def kmeans(inputs: Inputs) -> Iterator[Row]:
     paths = camera_paths(inputs)
     points = paths[torch.arange(32) % len(paths)]
-    theirs = functools.partial(
-        _each, lambda path: KMeans(4, n_init=10, random_state=0).fit(path).inertia_, points.numpy()
-    )
+    theirs = functools.partial(_each, _sklearn_inertia, points.numpy())
     rates = race({"ours": (32, lambda: ops.kmeans(points, 4)), "theirs": (32, theirs)})
     ratios = (ops.kmeans(points, 4).inertia.numpy() / theirs())[: len(paths)]
     note = f"inertia over theirs: median {np.median(ratios):.3f}, worst {ratios.max():.3f}; "
@@ -131,12 +133,9 @@ def warp(inputs: Inputs) -> Iterator[Row]:
     frames = clips[:, 1:].flatten(0, 1)
     crop = torch.tensor([[1, 0, -116], [0, 1, -16], [0, 0, 1.0]])
     matrices = crop @ ops.estimate_homographies(frames, clips[:, [0] * 6].flatten(0, 1))[0]
-    packed = frames.permute(0, 2, 3, 1).contiguous().numpy()  # OpenCV's own layout, prepared outside the timing.
     work: dict[str, Callable[[], Any]] = {
         "ours": lambda: ops.warp(frames, matrices, size=(224, 224)),
-        "OpenCV": lambda: [
-            cv2.warpPerspective(a, m, (224, 224)) for a, m in zip(packed, matrices.numpy(), strict=True)
-        ],
+        "OpenCV": functools.partial(_opencv_warps, _packed(frames), matrices, (224, 224)),
         "Kornia": lambda: warp_perspective(frames.float(), matrices, (224, 224)).round().byte(),
     }
     rates, ours = race({name: (len(frames), call) for name, call in work.items()}), work["ours"]().float()
@@ -146,40 +145,47 @@ def warp(inputs: Inputs) -> Iterator[Row]:
         yield Row("Warp, uint8 frames to 224x224", rates["ours"], name, rates[name], target, note)
 
 
+def _versus(work: str, ours: tuple[int, Any], peer: str, theirs: tuple[int, Any], rounds: int) -> Row:
+    rates = race({"ours": ours, peer: theirs}, rounds)
+    return Row(work, rates["ours"], peer, rates[peer])
+
+
+def _orb_pairs(first: Tensor, second: Tensor) -> None:
+    for source, target in zip(oracles.grey(first), oracles.grey(second), strict=True):
+        oracles.opencv_homographies("orb", [source], target)
+
+
+def _opencv_warps(packed: Any, matrices: Tensor, size: tuple[int, int]) -> list[Any]:
+    return [cv2.warpPerspective(a, m, size[::-1]) for a, m in zip(packed, matrices.numpy(), strict=True)]
+
+
+def _packed(frames: Tensor) -> Any:
+    """OpenCV's own layout, prepared outside the timing."""
+    return frames.permute(0, 2, 3, 1).contiguous().numpy()
+
+
 def op_sizes(inputs: Inputs) -> Iterator[Row]:
+    call = functools.partial
     for count, size in (1, (112, 112)), (128, (64, 64)), (4, (256, 340)), (1, (1080, 1920)):
         clips = inputs.action_frames(min(count, 16), 7, size)[torch.arange(count) % 16]
-        first, second = clips[:, 0].contiguous(), clips[:, 6].contiguous()
-        few, (target, *_), sources = min(count, 8), oracles.grey(first[:1]), oracles.grey(second[:1]) * 6
-        races: dict[str, tuple[Any, str, int, Any]] = {
-            "TV-L1": (
-                (ops.tvl1, first, second),
-                "OpenCV DualTVL1, tuned",
-                few,
-                (opencv_flows, _tuned_dual_tvl1, first[:few], second[:few]),
-            ),
-            "Rank pooling `svr`": (
-                (ops.rank_pool, clips, "svr"),
-                "scikit-learn",
-                few,
-                (_each, oracles.rank_svr, clips[:few]),
-            ),
-            "Homographies": (
-                (ops.estimate_homographies, first, second),
-                "OpenCV ORB",
-                6,
-                (oracles.opencv_homographies, "orb", sources, target),
-            ),
-        }
-        for work, (ours, peer, items, theirs) in races.items():
-            if work == "Homographies" and min(size) < 200:  # ORB's borders leave it no keypoints to work on.
-                yield Row(
-                    f"{work}, batch of {count} at {size[1]}x{size[0]}",
-                    race({"": (count, functools.partial(*ours))}, 3)[""],
-                )
-                continue
-            rates = race(
-                {"ours": (count, functools.partial(*ours)), peer: (items, functools.partial(*theirs))},
-                3 if size[0] < 1000 else 1,
-            )
-            yield Row(f"{work}, batch of {count} at {size[1]}x{size[0]}", rates["ours"], peer, rates[peer])
+        first, second, few = clips[:, 0].contiguous(), clips[:, 6].contiguous(), min(count, 8)
+        matrices = ops.estimate_homographies(first, second)[0]
+        batch, rounds = f"batch of {count} at {size[1]}x{size[0]}", 3 if size[0] < 1000 else 1
+        flows = call(opencv_flows, _tuned_dual_tvl1, first[:few], second[:few])
+        yield _versus(
+            f"TV-L1, {batch}", (count, call(ops.tvl1, first, second)), "OpenCV DualTVL1, tuned", (few, flows), rounds
+        )
+        pooled = call(ops.rank_pool, clips, "svr"), call(_each, oracles.rank_svr, clips[:few])
+        yield _versus(f"Rank pooling `svr`, {batch}", (count, pooled[0]), "scikit-learn", (few, pooled[1]), rounds)
+        fits = count, call(ops.estimate_homographies, first, second)
+        if min(size) < 200:  # ORB's borders leave it no keypoints to work on.
+            yield Row(f"Homographies, {batch}", race({"": fits}, 3)[""])
+        else:
+            yield _versus(f"Homographies, {batch}", fits, "OpenCV ORB", (count, call(_orb_pairs, first, second)), 3)
+        warps = call(ops.warp, first, matrices), call(_opencv_warps, _packed(first), matrices, size)
+        yield _versus(f"Warp, {batch}", (count, warps[0]), "OpenCV", (count, warps[1]), 3)
+    for count, length in (1, 120), (128, 8), (4, 2000):
+        points = torch.randn(count, length, 3, generator=torch.Generator().manual_seed(0)).cumsum(1)
+        theirs = count, call(_each, _sklearn_inertia, points.numpy())
+        work = f"KMeans, batch of {count} random walks of {length:,} points"
+        yield _versus(work, (count, call(ops.kmeans, points, 4)), "scikit-learn, 10 starts", theirs, 3)

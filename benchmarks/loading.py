@@ -2,8 +2,7 @@
 
 import contextlib
 import functools
-import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,6 @@ from benchmarks import decoders, oracles
 from benchmarks.inputs import Inputs
 from benchmarks.kernels import FLOW_PEERS, opencv_flows
 from benchmarks.measure import Row, cores, race
-from shards_tool.__main__ import main as shards_tool
 from streamvid import transforms as T
 from train import synthetic
 
@@ -28,6 +26,7 @@ TWO_STREAM: dict[str, Any] = {
     "transforms": [T.CornerCrop(112), T.RandomFlip()],
     "outputs": {"rank": T.RankPool(method="svr"), "flow": T.Flow()},
 }
+EGO: dict[str, Any] = {"size": 256, "transforms": [T.RandomCrop(224)], "outputs": {"chunks": T.EgoChunks()}}
 
 
 def make_loader(data: sv.Dataset, sampler: sv.Sampler, **options: Any) -> sv.Loader:
@@ -46,7 +45,7 @@ def epoch(loader: sv.Loader) -> tuple[int, Any]:
     return len(loader.dataset), run
 
 
-def _against_decoders(
+def against_decoders(
     work: str, loader: sv.Loader, folder: Path, target: float | None, suffix: str = "", peers: tuple[str, ...] = ()
 ) -> Row:
     """The loader against the fastest peer, which gets the same frame numbers of the files in `folder`."""
@@ -77,16 +76,16 @@ def _against_decoders(
 def loader(inputs: Inputs) -> Iterator[Row]:
     folder = inputs.action_folder
     original, resized = inputs.shards(folder), inputs.shards(folder, "--resize", 128)
-    unpacked = _unpacked(resized)
+    unpacked = inputs.unpacked(resized)
     for (name, sampler), target in zip(SAMPLERS.items(), (6, 4), strict=True):
-        yield _against_decoders(
+        yield against_decoders(
             f"Clips, {name}, original bytes", make_loader(sv.Dataset(original), sampler), folder, 1.7
         )
         small = make_loader(sv.Dataset(resized), sampler)
-        yield _against_decoders(
+        yield against_decoders(
             f"Clips, {name}, `--resize 128`; peer on originals", small, folder, target, peers=("PyAV", "torchcodec")
         )
-        yield _against_decoders(
+        yield against_decoders(
             f"Clips, {name}, `--resize 128`; peer on the same", small, unpacked, None, ".mp4", ("PyAV", "torchcodec")
         )
 
@@ -111,7 +110,7 @@ def video_kinds(inputs: Inputs) -> Iterator[Row]:
         for copy in range(1, 4 if size[0] > 1000 else 16):
             (folder / f"{copy}.mp4").hardlink_to(folder / "0.mp4")
         clips = make_loader(sv.Dataset(inputs.shards(folder)), sv.Clip(16), size=min(SIZE, size))
-        yield _against_decoders(
+        yield against_decoders(
             f"Clips, {name}",
             clips,
             folder,
@@ -121,14 +120,14 @@ def video_kinds(inputs: Inputs) -> Iterator[Row]:
     data = sv.Dataset(inputs.shards(inputs.action_folder))
     for size_of_batch in 1, 128:
         clips = make_loader(data, sv.Clip(16), batch_size=size_of_batch)
-        yield _against_decoders(
+        yield against_decoders(
             f"Clips, batches of {size_of_batch}", clips, inputs.action_folder, None, peers=("torchcodec", "PyAV")
         )
 
 
 def two_stream(inputs: Inputs) -> Iterator[Row]:
     data = sv.Dataset(inputs.shards(inputs.action_folder), "test")
-    ours, (peer, decode) = make_loader(data, sv.Segments(16), **TWO_STREAM), list(decoders.available().items())[-1]
+    ours, (peer, decode) = make_loader(data, sv.Segments(16), **TWO_STREAM), decoders.fastest()
     batch, counts = next(iter(ours)), data.column("frames")
 
     def theirs(make_flow: Any, samples: int) -> None:
@@ -148,25 +147,11 @@ def two_stream(inputs: Inputs) -> Iterator[Row]:
         yield Row("Whole two-stream samples", rates["ours"], f"{peer}, {name}, LinearSVR", rates[name], target)
 
 
-def _unpacked(shards: Path) -> Path:
-    folder = shards.with_name(f"{shards.name}-unpacked")
-    with contextlib.redirect_stdout(io.StringIO()):
-        shards_tool(["unpack", str(shards), "--out", str(folder)])
-    return folder
-
-
 def ego_chunks(inputs: Inputs) -> Iterator[Row]:
     """As `pack` stores EPIC's actions. The peer reads the same files."""
-    (folder := inputs.scratch / "ego").mkdir()
-    for path in inputs.head_camera_files:
-        (folder / path.name).symlink_to(path.resolve())
-    shards = inputs.shards(folder, "--resize", 256)
-    options = {"size": 256, "transforms": [T.RandomCrop(224)], "outputs": {"chunks": T.EgoChunks()}}
-    ours, (peer, decode) = (
-        make_loader(sv.Dataset(shards), sv.Bursts(8, 6), **options),
-        list(decoders.available().items())[-1],
-    )
-    batch, files = next(iter(ours)), _unpacked(shards)
+    shards = inputs.shards(inputs.head_camera_folder, "--resize", 256)
+    ours, (peer, decode) = make_loader(sv.Dataset(shards), sv.Bursts(8, 6), **EGO), decoders.fastest()
+    batch, files = next(iter(ours)), inputs.unpacked(shards)
 
     def theirs() -> None:
         for source, numbers in zip(batch.sources, batch.frame_indices, strict=True):
@@ -196,19 +181,26 @@ def ego_chunks(inputs: Inputs) -> Iterator[Row]:
     )
 
 
+def _on_two_cores(run: Callable[[], object]) -> None:
+    with cores(2):
+        run()
+
+
 def two_cores(inputs: Inputs) -> Iterator[Row]:
-    data = sv.Dataset(inputs.shards(inputs.action_folder))
-    for name, sampler, options in (
-        ("Clips, segments", sv.Segments(16), {}),
-        ("Whole two-stream samples", sv.Segments(16), TWO_STREAM),
+    actions = inputs.action_folder
+    for name, shards, sampler, options in (
+        ("Clips, segments", inputs.shards(inputs.repeated(actions, 2)), sv.Segments(16), {}),
+        ("Clips, `--resize 128`", inputs.shards(inputs.repeated(actions, 4), "--resize", 128), sv.Clip(16), {}),
+        ("Whole two-stream samples", inputs.shards(actions), sv.Segments(16), TWO_STREAM),
+        (
+            "Whole ego-chunk samples",
+            inputs.shards(inputs.repeated(inputs.head_camera_folder, 10), "--resize", 256),
+            sv.Bursts(8, 6),
+            EGO,
+        ),
     ):
-        options = {"batch_size": 8} | options
-        with make_loader(data, sampler, workers=2, **options) as two:
+        loader = functools.partial(make_loader, sv.Dataset(shards), sampler, batch_size=8, **options)
+        with loader(workers=2) as two:
             items, run = epoch(two)
-
-            def on_two(run: Any = run) -> None:
-                with cores(2):
-                    run()
-
-            rates = race({"two": (items, on_two), "one": epoch(make_loader(data, sampler, **options))}, 3)
+            rates = race({"two": (items, functools.partial(_on_two_cores, run)), "one": epoch(loader())}, 3)
         yield Row(f"{name}, two cores", rates["two"], "ours on one core", rates["one"], 1.8)

@@ -44,9 +44,15 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
+def _repeats(work: Callable[[], object]) -> int:
+    """Warm up, and say how many calls make a round. The first call may also have loaded a kernel."""
+    taken = seconds(work)
+    return max(round(_LEAST_SECONDS / (seconds(work) if taken < 1 else taken)), 1)
+
+
 def race(contenders: Mapping[str, tuple[int, Callable[[], object]]], rounds: int = _ROUNDS) -> dict[str, Rate]:
     """Items per second for each (items, work). After a warm-up, they take turns, so that drift hits all alike."""
-    repeats = {name: max(round(_LEAST_SECONDS / seconds(work)), 1) for name, (_, work) in contenders.items()}
+    repeats = {name: _repeats(work) for name, (_, work) in contenders.items()}
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, (items, work) in contenders.items():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from matplotlib.figure import Figure
 from benchmarks.measure import Rate, Row
 
 HEADER = "| Work | Ours, per second | Peer | Its rate | Ratio | Target | Checks and notes |\n|" + " --- |" * 7
+_FACTS_HEADER = "| Work | Result |\n| --- | --- |"
 
 
 def _rate(rate: Rate | None) -> str:
@@ -18,10 +20,31 @@ def _rate(rate: Rate | None) -> str:
     return f"{rate.per_second:,.{0 if rate.per_second >= 100 else 1}f} ±{rate.spread:.0%}"
 
 
+def _times(ratio: float) -> str:
+    return f"{ratio:,.0f}x" if ratio >= 100 else f"{ratio:.3g}x"
+
+
 def line(row: Row) -> str:
-    ratio = "" if row.ratio is None else f"**{row.ratio:.3g}x**"
+    ratio = "" if row.ratio is None else f"**{_times(row.ratio)}**"
     target = "" if row.target is None else f"{row.target:.3g}x" + (", missed" if (row.ratio or 0) < row.target else "")
     return "| " + " | ".join([row.work, _rate(row.ours), row.peer, _rate(row.theirs), ratio, target, row.note]) + " |"
+
+
+def _tables(rows: list[Row]) -> str:
+    races = [line(row) for row in rows if row.ours]
+    facts = [f"| {row.work} | {row.note} |" for row in rows if not row.ours]
+    tables = [[header, *lines] for header, lines in [(HEADER, races), (_FACTS_HEADER, facts)] if lines]
+    return "\n\n".join(map("\n".join, tables))
+
+
+def with_tables(page: str, results: dict[str, list[Row]]) -> str:
+    """A page with the results of the named suites between each `<!-- suites: NAME... -->` and `<!-- end -->`."""
+
+    def filled(match: re.Match[str]) -> str:
+        rows = [row for suite in match[1].split() for row in results[suite]]
+        return f"<!-- suites: {match[1]} -->\n\n{_tables(rows)}\n\n<!-- end -->"
+
+    return re.sub(r"<!-- suites: (.*?) -->.*?<!-- end -->", filled, page, flags=re.DOTALL)
 
 
 def save(results: dict[str, list[Row]], path: Path) -> None:
@@ -49,7 +72,7 @@ def draw(rows: list[Row], path: Path) -> None:
     )
     axes.bar_label(
         axes.barh(names, ratios, color="#4c78a8"),
-        [f"{ratio:.3g}x" for ratio in ratios],
+        [_times(ratio) for ratio in ratios],
         label_type="center",
         color="white",
         fontsize=9,

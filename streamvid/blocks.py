@@ -54,36 +54,37 @@ class _Loan:
 
 
 class Block:
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, shared: bool) -> None:
         size += _FLAG_BYTES
-        if torch.utils.data.get_worker_info() is None:
-            self.memory = torch.from_numpy(np.empty(size, np.uint8))
-        else:  # Straight into shared memory, as torch's own collate function does, so that sending copies nothing.
+        if shared:  # Straight into shared memory, as torch's own collate function does, so that sending copies nothing.
             self.memory = torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(size))
+        else:
+            self.memory = torch.from_numpy(np.empty(size, np.uint8))
         self.flags, self.bytes = np.split(self.memory.numpy(), [_FLAG_BYTES])
         self.flags[:] = 0
 
     def lend(self, shape: tuple[int, ...]) -> Any:
-        """The block's first bytes as a tensor or, in a worker, as what arrives as one."""
+        """The block's first bytes as a tensor or, if it is shared, as what arrives as one."""
         self.flags[_LENT] = True
         return (_Loan if self.memory.is_shared() else _lend)(self.memory, shape)
 
 
 class Blocks:
-    """The blocks of one decoder."""
+    """The blocks of one decoder. They are `shared` if its frames go to another process."""
 
-    def __init__(self) -> None:
-        self._kept: list[Block] = []
+    def __init__(self, *, shared: bool = False) -> None:
+        self._shared, self._kept = shared, list[Block]()
 
     def take(self, size: int) -> Block:
         """A free block of at least `size` bytes."""
         free = [block for block in self._kept if not block.flags.any()]
         if fitting := [block for block in free if len(block.bytes) >= size]:
             return fitting[0]
-        for block in free or self._kept[: len(self._kept) == _MOST_KEPT]:
+        oldest = self._kept[:1] if len(self._kept) == _MOST_KEPT else []
+        for block in free or oldest:
             block.flags[_DROPPED] = True
         self._kept = [block for block in self._kept if not block.flags[_DROPPED]]
-        self._kept.append(Block(size))
+        self._kept.append(Block(size, self._shared))
         return self._kept[-1]
 
 

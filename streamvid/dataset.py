@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import io
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from streamvid import shards as shard_format
 from streamvid.errors import ShardError
 from streamvid.shards import Index, Location, Patterns, Storage, foreign
+from streamvid.shards.cache import key_of
+from streamvid.shards.format import VERSION
 from streamvid.video import FrameTable, scan
 
 
@@ -19,6 +22,12 @@ def open_video(location: Location) -> tuple[Any, FrameTable]:
     """A sample's video as a seekable file whose reads are checked, and its frame table."""
     video, stored = shard_format.open_sample(location, lambda file: scan(file).to_bytes())
     return video, FrameTable.from_bytes(stored)
+
+
+def table_of(content: bytes, storage: Storage) -> FrameTable:
+    """The frame table of a video in memory. It is cached under the hash of its content."""
+    key = key_of("table", VERSION, hashlib.sha256(content).hexdigest())
+    return FrameTable.from_bytes(storage.pieces.made(key, lambda: scan(io.BytesIO(content)).to_bytes()))
 
 
 class Dataset:

@@ -105,6 +105,7 @@ class Workers:
                 sampler=self._requests,
                 num_workers=self._count,
                 collate_fn=_unchanged,
+                worker_init_fn=Decoder.start_worker,
                 pin_memory=self._pin,
                 multiprocessing_context=self._start_method,
                 generator=torch.Generator(),  # Or it would draw from the global one.

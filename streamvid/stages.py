@@ -11,14 +11,15 @@ import torch
 from streamvid import feed
 from streamvid.assemble import assemble
 from streamvid.batch import Batch
+from streamvid.dataset import table_of
 from streamvid.errors import InputError, VideoError, require_positive
 from streamvid.folder import is_video
 from streamvid.sampling import Sampler, Size
 from streamvid.sampling.seeding import digest
+from streamvid.shards import Storage
 from streamvid.shards.foreign import sample_labels
 from streamvid.transforms.context import Transform
 from streamvid.transforms.pipeline import Outputs, Pipeline
-from streamvid.video import scan
 from streamvid.worker import Decoder, Group
 
 Sample = dict[str, Any]
@@ -27,8 +28,8 @@ Sample = dict[str, Any]
 class Stages:
     """Use as `wds.WebDataset(urls).compose(stages.decode, stages.batch(8))`. The options are the Loader's.
 
-    `shuffle` makes the choice of frames random; the order of samples is the pipeline's. Each video is decoded
-    once more than in a Loader, since a stream has no frame tables.
+    `shuffle` makes the choice of frames random; the order of samples is the pipeline's. A stream has no frame
+    tables, so each video is decoded in full when it is first seen, and its table is kept in the cache of `storage`.
     """
 
     def __init__(
@@ -40,10 +41,11 @@ class Stages:
         outputs: Outputs | None = None,
         shuffle: bool = False,
         seed: int = 0,
+        storage: Storage = Storage(),
     ) -> None:
         self._pipeline = Pipeline(size, transforms, outputs)
         self._decoder = Decoder(sampler, self._pipeline.framing, seed, shuffle)
-        self._passes = 0
+        self._storage, self._passes = storage, 0
 
     def decode(self, samples: Iterable[Sample]) -> Iterator[Sample]:
         """Replace the video in each undecoded sample by its chosen frames, under "frames"."""
@@ -59,7 +61,7 @@ class Stages:
                 raise InputError(f"The sample {key!r} holds no undecoded video.")
             video, number = io.BytesIO(sample[field]), int.from_bytes(digest(*this_pass, ascii(key), size=7))
             try:
-                job = self._decoder.plan(0, number, video, scan(video))
+                job = self._decoder.plan(0, number, video, table_of(sample[field], self._storage))
                 pixels = np.empty(job.shape, np.uint8)
                 job.fill(pixels)
             except VideoError as error:

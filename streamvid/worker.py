@@ -174,6 +174,11 @@ class Decoder(torch.utils.data.Dataset[Reply]):
         self._fetching = {(epoch, wanted.sample): fetching[epoch, wanted.sample] for wanted in request.upcoming}
         return [fetching[epoch, wanted.sample].result for wanted in request.wanted]
 
+    @staticmethod
+    def start_worker(_: int) -> None:
+        worker: Any = torch.utils.data.get_worker_info()
+        worker.dataset._blocks = Blocks(shared=True)
+
     def close(self) -> None:
         if self._threads is not None:
             self._threads.shutdown(wait=False, cancel_futures=True)

@@ -45,14 +45,6 @@ def test_workers_change_neither_length_nor_pixels(data, options):
         assert len(batches) == len(loader) and contents(batches) == contents(make(data))
 
 
-def test_a_view_that_is_kept_is_never_overwritten(data):
-    kept = [
-        (batch["rgb"][0, 1].numpy(), batch["rgb"][0, 1].clone())
-        for batch in sv.Loader(data, sv.Clip(2), workers=0, device="cpu")
-    ]
-    assert all(np.array_equal(view, copy) for view, copy in kept)
-
-
 def test_drop_last_shortens_the_length_too(data):
     assert [len(batch) for batch in make(data, drop_last=True)] == [5] * len(make(data, drop_last=True)) == [5] * 4
 

@@ -8,8 +8,10 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
+Result = TypeVar("Result")
 Op = TypeVar("Op", bound=Callable[..., Any])
 
 
@@ -49,29 +51,37 @@ def op(function: Op) -> Op:
     return cast(Op, call)
 
 
-def in_threads(work: Callable[[slice], object], count: int, *, most: int | None = None) -> None:
+@functools.cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(prefix=["libgomp", "libiomp", "libomp"])
+
+
+def _keep_torch_serial() -> None:
+    """For this thread alone. OpenMP's threads spin while they wait, on cores that our threads and workers need."""
+    torch.get_num_threads()  # A thread's first call sets its count, and would undo the limit.
+    _openmp().limit(limits=1)
+
+
+def in_threads(work: Callable[[slice], Result], count: int, *, most: int | None = None) -> list[Result]:
     """Call `work` on slices of range(count), each at most `most` long, on torch's number of threads.
 
-    The threads end with the call, so a later fork is safe.
+    Inside them, that number is 1. The threads end with the call, so a later fork is safe.
     """
     threads = torch.get_num_threads()
     step = max(1, min(most or count, -(-count // threads)))
     parts = [slice(start, min(start + step, count)) for start in range(0, count, step)]
     if threads == 1 or len(parts) <= 1:
-        for part in parts:
-            work(part)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(work, parts))
+        return list(map(work, parts))
+    with ThreadPoolExecutor(threads, initializer=_keep_torch_serial) as pool:
+        return list(pool.map(work, parts))
 
 
-def in_chunks(work: Callable[[slice], object], count: int, on_cuda: bool, *, cuda: int, cpu: int) -> None:
-    """Call `work` on slices of range(count): of `cuda` items in turn, or of `cpu` items on threads."""
-    if not on_cuda:
-        in_threads(work, count, most=max(cpu, 1))
-        return
-    for start in range(0, count, max(cuda, 1)):
-        work(slice(start, start + max(cuda, 1)))
+def in_chunks(work: Callable[[slice], Result], count: int, most: int, *, threaded: bool) -> list[Result]:
+    """Call `work` on slices of range(count), each at most `most` long but never empty, in turn or on threads."""
+    most = max(most, 1)
+    if threaded:
+        return in_threads(work, count, most=most)
+    return [work(slice(start, start + most)) for start in range(0, count, most)]
 
 
 def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
@@ -82,9 +92,13 @@ def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) 
 
 def take(values: Tensor, rows: Tensor) -> Tensor:
     """`values[rows]`. On the CPU it leaves torch's threads asleep: once woken, they spin and slow ours."""
-    if values.device.type == "cpu" and values.dtype == torch.uint8:
-        return torch.from_numpy(values.numpy()[rows.numpy()])
-    return values[rows]
+    if values.device.type != "cpu" or values.dtype not in (torch.uint8, torch.float32) or values.requires_grad:
+        return values.index_select(0, rows)
+    source, places = values.contiguous().numpy(), rows.numpy()
+    out = np.empty((len(places), *source.shape[1:]), source.dtype)
+    # In its default mode, NumPy would write to a buffer first.
+    in_threads(lambda part: source.take(places[part], 0, out[part], "clip"), len(places))
+    return torch.from_numpy(out)
 
 
 def check_frames(name: str, frames: Tensor) -> None:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from streamvid.errors import require_positive
 from streamvid.ops import backend
 
-_BLOCK = 1 << 22  # Candidate chunks that are held at once.
+_CPU_BLOCK, _CUDA_BLOCK = 1 << 19, 1 << 22  # Candidate chunks that are held at once.
 
 
 class Clusters(NamedTuple):
@@ -39,7 +39,7 @@ def kmeans(points: Tensor, k: int, *, least: int = 1) -> Clusters:
     best = sums.new_full((k + 1, count, length + 1), -torch.inf)
     best[0, :, 0] = 0
     starts = places.new_zeros((k + 1, count, length + 1))
-    step = max(_BLOCK // (max(count, 1) * (length + 1)), 1)
+    step = max((_CUDA_BLOCK if backend.uses_cuda(points) else _CPU_BLOCK) // (max(count, 1) * (length + 1)), 1)
     for first in range(0, length + 1, step):
         ends, begins = slice(first, first + step), slice(0, first + step)
         sizes = (places[ends, None] - places[begins]).double()

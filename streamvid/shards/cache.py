@@ -4,6 +4,8 @@ import contextlib
 import hashlib
 import os
 import secrets
+import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +36,15 @@ class Cache:
                 return file.read(size)
         except OSError:
             return None
+
+    def made(self, key: str, make: Callable[[], bytes]) -> bytes:
+        """What `make` returns. It is called only if no earlier result is kept, or that one is damaged."""
+        kept = self.get(key) or b""
+        if len(kept) > 4 and zlib.crc32(kept[:-4]).to_bytes(4) == kept[-4:]:
+            return kept[:-4]
+        data = make()
+        self.put(key, data + zlib.crc32(data).to_bytes(4))
+        return data
 
     def drop(self, key: str) -> None:
         with contextlib.suppress(OSError):

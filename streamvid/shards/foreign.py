@@ -1,6 +1,5 @@
 """Indexing videos that streamvid did not pack: other programs' WebDataset shards, and loose files."""
 
-import contextlib
 import itertools
 import json
 import re
@@ -12,7 +11,7 @@ from typing import Any
 
 from streamvid.errors import ShardError
 from streamvid.folder import MAX_CLASSES, find_videos, is_video, label_by_folders, split_in_name
-from streamvid.shards.format import MAX_RECORD_BYTES
+from streamvid.shards.format import MAX_RECORD_BYTES, VERSION
 from streamvid.shards.index import NO_LABEL, Index
 from streamvid.shards.storage import Storage, StoredFile, Window
 
@@ -92,12 +91,8 @@ def _scan(file: StoredFile) -> dict[str, Any]:
 
 def index_shard(file: StoredFile) -> Index:
     """The index of any WebDataset shard. It is cached, so a shard is walked once."""
-    cache, key, columns = file.storage.pieces, file.key("index"), None
-    with contextlib.suppress(zlib.error):
-        columns = json.loads(zlib.decompress(cache.get(key) or b""))
-    if columns is None:
-        columns = _scan(file)
-        cache.put(key, zlib.compress(json.dumps(columns).encode()))
+    kept = file.storage.pieces.made(file.key("index", VERSION), lambda: json.dumps(_scan(file)).encode())
+    columns = json.loads(kept)
     path = PurePosixPath(file.name)
     split = split_in_name(path.stem) or split_in_name(path.parent.name) or "train"
     fields = {

@@ -77,18 +77,16 @@ def open_sample(location: Location, make_table: Callable[[Any], bytes]) -> tuple
     A video that streamvid did not pack gets both table and checksums at its first reading, and they are cached.
     """
     file = location.file
-    if location.table is not None:
-        if file.is_remote and 0 < (size := sum(location.table[:2]) - location.video_offset) <= _REMOTE_WHOLE:
-            location = location._replace(file=(file := file.holding(location.video_offset, size)))
-        record = read_extent(file, location.table, f"the frame table of {location.source}")
+    if table := location.table:
+        if file.is_remote and 0 < (size := table.offset + table.size - location.video_offset) <= _REMOTE_WHOLE:
+            location = location._replace(file=file.holding(location.video_offset, size))
+        record = read_extent(location.file, table, f"the frame table of {location.source}")
     else:
-        cache, key = file.storage.pieces, file.key("table", VERSION, location.video_offset)
-        kept = cache.get(key) or b""
-        record = kept[:-4]
-        if not record or zlib.crc32(record).to_bytes(4) != kept[-4:]:
-            unchecked: Any = Window(file, location.video_offset, location.video_size, 1 << 22)
-            record = block_checksums(unchecked) + make_table(unchecked)
-            cache.put(key, record + zlib.crc32(record).to_bytes(4))
+        unchecked: Any = Window(file, location.video_offset, location.video_size, 1 << 22)
+        record = file.storage.pieces.made(
+            file.key("table", VERSION, location.video_offset),
+            lambda: block_checksums(unchecked) + make_table(unchecked),
+        )
     split = 4 * -(-location.video_size // BLOCK_BYTES)
     return Video(location, record[:split]), record[split:]
 

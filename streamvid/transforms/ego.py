@@ -62,7 +62,7 @@ class EgoChunks(Stabiliser):
         uses = layout._replace(runs=1).slots(old.neighbours)
         frame, neighbour = upload(np.unravel_index(np.unique(uses, return_index=True)[1], uses.shape), device)
         slots = upload(old.slots(old.neighbours), device)[chosen[..., frame], neighbour]
-        clips = scene.whole.pixels[torch.arange(len(slots), device=device)[:, None, None], slots].flatten(0, 1)
+        clips = scene.whole.at(slots).flatten(0, 1)
         sampled = uses[:, old.neighbours.index(0)]
         matrices, ok = self._onto_reference(clips, int(sampled[self.length // 2]))
 
@@ -94,7 +94,7 @@ class EgoChunks(Stabiliser):
         slots = whole.layout.sampled[on_path]
         every = np.array_equal(slots, np.arange(whole.pixels.shape[1]))
         path, _ = ops.camera_path(
-            whole.pixels if every else whole.pixels[:, upload(slots, device)], features=self.features
+            whole.pixels if every else whole.at(upload(slots[None], device)), features=self.features
         )
         points = path_points(path, numbers[:, upload(on_path, device)], whole.pixels.shape[-1])
         edges = ops.kmeans(points, self.chunks, least=needed).edges

@@ -40,12 +40,18 @@ class Frames:
         """From one image for each sampled frame of the batch to (B, *shape, C, H, W)."""
         return images.unflatten(0, (len(self.pixels), *self.shape))
 
+    def at(self, slots: Tensor) -> Tensor:
+        """The frames in each sample's slots (B, ...), or in the same slots (1, ...) of all: (B, ..., 3, H, W)."""
+        batch, held = self.pixels.shape[:2]
+        places = slots.flatten(1) + torch.arange(batch, device=slots.device)[:, None] * held
+        return take(self.pool, places.flatten()).unflatten(0, (batch, *slots.shape[1:]))
+
     def sampled(self) -> Tensor:
         """The sampled frames alone, (B, *shape, 3, H, W)."""
-        slots = self.layout.slots()
+        slots = self.layout.sampled
         if len(slots) == self.layout.runs * len(self.layout.steps):  # No neighbours are held.
             return self.pixels if len(self.shape) == 1 else self.pixels.unflatten(1, self.shape)
-        return self.arrange(take(self.pool, self.in_pool(slots)[:, 0]))
+        return self.at(upload(slots.reshape(1, *self.shape), self.pixels.device))
 
     def require_bytes(self, output: object) -> None:
         if self.pixels.dtype != torch.uint8:

@@ -30,7 +30,7 @@ def test_no_contiguous_split_is_better(seed, k, least, spare):
 
 
 def test_equals_scikit_learn_where_its_clusters_are_contiguous(monkeypatch):
-    monkeypatch.setattr(clustering, "_BLOCK", 999)  # Several blocks.
+    monkeypatch.setattr(clustering, "_CPU_BLOCK", 999)  # Several blocks.
     rng = np.random.default_rng(0)
     points = np.stack([np.repeat(10 * np.eye(4), sizes, 0) for sizes in [(5, 40, 7, 8), (15,) * 4]])
     points += rng.normal(size=points.shape)

@@ -111,3 +111,14 @@ def test_stages_read_our_labels_and_draw_anew_each_pass(shards, data):
     (first,), (second,) = stream, stream
     assert first.labels["class"].tolist() == data.labels["class"].tolist()
     assert not torch.equal(first.frame_indices, second.frame_indices)
+
+
+def test_stages_scan_each_video_once(theirs, tmp_path, monkeypatch):
+    def frames():
+        stages = sv.Stages(sv.Segments(3), storage=sv.Storage(tmp_path / "cache"))
+        (batch,) = wds.WebDataset(f"{theirs}/part-0.tar", shardshuffle=False).compose(stages.decode, stages.batch(99))
+        return batch["rgb"]
+
+    first = frames()
+    monkeypatch.delattr("streamvid.dataset.scan")
+    assert torch.equal(frames(), first)

@@ -98,6 +98,23 @@ def test_a_clip_of_a_ten_minute_video_reads_under_two_percent(tmp_path, dataset_
     assert sum(server.sent) < 0.02 * size
 
 
+def test_a_small_sample_takes_one_request(shards):
+    with serving(shards) as server:
+        remote = sv.Dataset(server.url + PATTERN)
+        server.sent.clear()
+        pixels(remote)
+    assert len(server.sent) == len(remote)
+
+
+def test_a_proxy_in_the_environment_is_used(shards, data, monkeypatch):
+    with serving(shards) as proxy, serving(shards) as server:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.delenv("no_proxy")
+        monkeypatch.delenv("NO_PROXY", raising=False)
+        assert pixels(sv.Dataset(server.url + PATTERN)) == pixels(data)
+    assert proxy.sent and not server.sent
+
+
 def test_the_cache_spares_the_server_and_never_serves_stale_or_damaged_bytes(own_shards, clips, data, tmp_path):
     storage = sv.Storage(tmp_path / "cache")
     with serving(own_shards) as server:

@@ -45,6 +45,17 @@ def test_every_frame_alone_equals_a_sequential_decode(tmp_path, name):
         assert len(table.entry_packets) >= 3
 
 
+@pytest.mark.parametrize("name", ["h264.mp4", "hevc.mp4"])
+def test_the_droppable_frames_are_those_that_ffmpeg_calls_unreferenced(tmp_path, name):
+    options = videos.KINDS["hevc.mp4"] if name == "hevc.mp4" else {"x264__params": "b-adapt=0:bframes=3"}
+    path = videos.write_numbered(tmp_path / name, 40, **options)
+    table = scan(io.BytesIO(path.read_bytes()))
+    with av.open(str(path)) as container:
+        container.streams.video[0].codec_context.skip_frame = "NONREF"
+        referenced = [frame.pts for frame in container.decode(video=0)]
+    assert table.pts[table.droppable[table.frame_packets] == 0].tolist() == referenced and len(referenced) < 35
+
+
 def test_all_real_ucf101_clips(real_data):
     tables = {path.name: check(path, alone=1) for path in sorted((real_data / "ucf101").glob("*/*.avi"))}
     assert len(tables) == 225 and all(len(table.entry_packets) for table in tables.values())

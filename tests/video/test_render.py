@@ -1,10 +1,17 @@
+from types import SimpleNamespace
+
+import av
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.nn import functional as F
 
 import streamvid as sv
 from streamvid import transforms as T
+from streamvid.video import Orientation
+from streamvid.video.render import Renderer
 from tests.support import videos
 
 
@@ -23,6 +30,37 @@ def test_scaling_equals_torchs_antialiased_bilinear(tmp_path, dataset_of, kind, 
     path = videos.write(tmp_path / f"a.{kind[2]}", [image], kind[0], pix_fmt=kind[1])
     difference = (first_frame(dataset_of(path), size=size) - scaled(videos.decode_all(path)[0], size)).abs()
     assert difference.mean() < 0.5 and difference.max() < 2
+
+
+@given(st.data())
+def test_any_box_of_subsampled_planes_equals_a_plain_triangle_filter(data):
+    height, width = (2 * data.draw(st.integers(1, 40)) for _ in range(2))
+    planes = np.random.default_rng(height * width).integers(0, 256, (height * 3 // 2, width), np.uint8)
+    axes = []
+    for length in width, height:
+        start = data.draw(st.integers(0, 2 * length - 1)) / 2
+        extent = data.draw(st.integers(1, int(2 * (length - start)))) / 2 - 0.01
+        ends = (start + extent, -extent) if data.draw(st.booleans()) else (start, extent)
+        axes.append((*ends, data.draw(st.integers(1, 50)), length))
+
+    def triangle(start, extent, count, length, k):
+        centres = ((start + (np.arange(count) + 0.5) * extent / count) / k - 0.5).clip(0, length // k - 1)
+        weights = (1 - abs(np.arange(length // k) - centres[:, None]) / max(abs(extent) / count / k, 1)).clip(0)
+        return weights / weights.sum(1, keepdims=True)
+
+    y, u, v = (
+        triangle(*axes[1], k) @ plane @ triangle(*axes[0], k).T - zero
+        for plane, k, zero in [
+            (planes[:height], 1, 16),
+            *((p, 2, 128) for p in planes[height:].reshape(2, height // 2, -1)),
+        ]
+    )
+    expected = np.stack([1.16438 * y + 1.59603 * v, 1.16438 * y - 0.39176 * u - 0.81297 * v, 1.16438 * y + 2.01723 * u])
+    (left, across, new_width, _), (top, down, new_height, _) = axes
+    table = SimpleNamespace(width=width, height=height, orientation=Orientation())
+    out = np.empty((3, new_height, new_width), np.uint8)
+    Renderer(table, (left, top, across, down), out.shape[1:]).draw(av.VideoFrame.from_ndarray(planes, "yuv420p"), out)
+    assert abs(out - expected.clip(0, 255)).max() < 0.52
 
 
 @pytest.mark.parametrize("size", [None, (40, 50)])

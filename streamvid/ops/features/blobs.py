@@ -23,6 +23,7 @@ _CELLS = (600, 300)  # About this many on the finest level, and on each of the o
 _LEAST_RESPONSE = 1.0  # Of the Hessian's determinant, in squared grey levels. Flat areas stay below it.
 _RING_RADIUS, _PATCH_SPACING, _PATCH_SIGMA = 3.0, 1.25, 3.2  # In pixels of the next level, which is sampled.
 _CUDA_CHUNK = 1 << 25  # Pixels.
+_CPU_CHUNK = 8  # Frames.
 
 
 def _pattern() -> tuple[np.ndarray, np.ndarray]:
@@ -37,7 +38,7 @@ def _pattern() -> tuple[np.ndarray, np.ndarray]:
 _RING, _PATCH = _pattern()
 
 
-def _detect(steps: ModuleType, frames: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+def _detect(steps: ModuleType, frames: Tensor) -> Features:
     scale = 2 if min(frames.shape[2:]) >= _HALVE_FROM else 1
     level, points, descriptors = steps.shrink(frames, scale), list[Tensor](), []
     while not points or min(level.shape[1:]) >= _SMALLEST_LEVEL:
@@ -47,18 +48,16 @@ def _detect(steps: ModuleType, frames: Tensor) -> tuple[list[Tensor], list[Tenso
         descriptors.append(steps.describe(coarser, (places + 0.5) / 2 - 0.5, found, _RING, _PATCH))
         points.append((places + 0.5) * scale - 0.5)
         level, scale = coarser, 2 * scale
-    return points, descriptors
+    return Features(torch.cat(points, 1), torch.cat(descriptors, 1))
 
 
 def detect(frames: Tensor) -> Features:
     count, _, height, width = frames.shape
     if not count or min(height, width) < _SMALLEST_FRAME:
         return Features(*(frames.new_zeros((count, 1, size), dtype=torch.float32) for size in (2, _PATCH.shape[1])))
-    parts: dict[int, tuple[list[Tensor], list[Tensor]]] = {}
     on_cuda = backend.uses_cuda(frames)
-
-    def work(part: slice) -> None:
-        parts[part.start] = _detect(blobs_torch if on_cuda else blobs_cpu, frames[part].contiguous())
-
-    backend.in_chunks(work, count, on_cuda, cuda=_CUDA_CHUNK // (height * width), cpu=8)
-    return Features(*(torch.cat([torch.cat(parts[start][i], 1) for start in sorted(parts)]) for i in range(2)))
+    steps, chunk = (blobs_torch, _CUDA_CHUNK // (height * width)) if on_cuda else (blobs_cpu, _CPU_CHUNK)
+    parts = backend.in_chunks(
+        lambda part: _detect(steps, frames[part].contiguous()), count, chunk, threaded=not on_cuda
+    )
+    return Features(*map(torch.cat, zip(*parts, strict=True)))

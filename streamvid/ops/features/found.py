@@ -5,6 +5,8 @@ from typing import NamedTuple
 from torch import Tensor
 from torch.nn import functional as F
 
+from streamvid.ops.backend import take
+
 LENGTH = 512
 LARGEST = 255
 
@@ -20,7 +22,7 @@ class Features(NamedTuple):
     descriptors: Tensor  # float32 (N, K, D)
 
     def select(self, frames: Tensor) -> "Features":
-        return Features(self.points.index_select(0, frames), self.descriptors.index_select(0, frames))
+        return Features(take(self.points, frames), take(self.descriptors, frames))
 
 
 def quantise(descriptors: Tensor) -> Tensor:

@@ -61,12 +61,8 @@ def tvl1(first: Tensor, second: Tensor, *, settings: TVL1 = TVL1()) -> Tensor:
     on_cuda = backend.uses_cuda(first)
 
     def solve(part: slice) -> None:
-        result = _solve(cuda if on_cuda else cpu, first[part].contiguous(), second[part].contiguous(), settings)
-        if on_cuda:
-            flow[part] = result
-        else:  # A torch copy would start its own threads inside ours.
-            flow.numpy()[part] = result.numpy()
+        flow[part] = _solve(cuda if on_cuda else cpu, first[part].contiguous(), second[part].contiguous(), settings)
 
-    pixels = height * width
-    backend.in_chunks(solve, count, on_cuda, cuda=_CUDA_CHUNK // pixels, cpu=_CPU_CHUNK // pixels)
+    chunk = (_CUDA_CHUNK if on_cuda else _CPU_CHUNK) // (height * width)
+    backend.in_chunks(solve, count, chunk, threaded=not on_cuda)
     return flow

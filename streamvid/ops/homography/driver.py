@@ -1,5 +1,7 @@
 """From frames to homographies, and from homographies to the camera's path."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -13,11 +15,13 @@ from streamvid.ops.matching import match_features
 _CPU_CHUNK, _CUDA_CHUNK = 64, 192
 
 
-def _step(frames: Tensor) -> int:
-    return _CUDA_CHUNK if backend.uses_cuda(frames) else _CPU_CHUNK
-
-
-def _joined(parts: list[Homographies]) -> Homographies:
+def _in_chunks(work: Callable[[slice], Homographies], count: int, frames: Tensor, features: Extractor) -> Homographies:
+    on_cuda = backend.uses_cuda(frames)
+    # Other features use the threads themselves, and a user's callable may not expect to run on several.
+    threaded = not on_cuda and features == "blobs"
+    parts = backend.in_chunks(work, count, _CUDA_CHUNK if on_cuda else _CPU_CHUNK, threaded=threaded) or [
+        work(slice(0))
+    ]
     return Homographies(*map(torch.cat, zip(*parts, strict=True)))
 
 
@@ -29,10 +33,12 @@ def estimate_homographies(source: Tensor, target: Tensor, *, features: Extractor
     it is the identity and its flag is false. `features` is as in `detect_features`.
     """
     backend.check_frame_pairs(source, target)
-    parts, size = [], (source.shape[2], source.shape[3])
-    for a, b in zip(source.split(_step(source)), target.split(_step(source)), strict=True):
-        parts.append(fit_homographies(match_features(detect_features(a, features), detect_features(b, features)), size))
-    return _joined(parts)[:2]
+
+    def work(part: slice) -> Homographies:
+        found = (detect_features(frames[part], features) for frames in (source, target))
+        return fit_homographies(match_features(*found), (source.shape[2], source.shape[3]))
+
+    return _in_chunks(work, len(source), source, features)[:2]
 
 
 @backend.op
@@ -44,14 +50,20 @@ def homographies_between(clips: Tensor, pairs: list[tuple[int, int]], *, feature
     if clips.ndim != 5 or not pairs or not all(0 <= frame < clips.shape[1] for pair in pairs for frame in pair):
         raise ValueError(f"Expected clips (B, T, C, H, W) and pairs of their frames, not {tuple(clips.shape)}.")
     count, length = clips.shape[:2]
-    pool, size, parts = clips.flatten(0, 1), (clips.shape[3], clips.shape[4]), []
+    pool, size = clips.flatten(0, 1), (clips.shape[3], clips.shape[4])
     every = (torch.arange(count)[:, None, None] * length + torch.tensor(pairs)).flatten(0, 1)
-    for chunk in every.split(_step(clips)):
-        needed, places = chunk.unique(return_inverse=True)  # On the host.
-        found = detect_features(pool.index_select(0, backend.upload(needed, clips.device)), features)
-        sources, targets = backend.upload(places.T, clips.device)
-        parts.append(fit_homographies(match_features(found.select(sources), found.select(targets)), size))
-    return Homographies(*(values.unflatten(0, (count, len(pairs))) for values in _joined(parts)))
+
+    def work(part: slice) -> Homographies:
+        needed, places = every[part].unique(return_inverse=True)  # On the host.
+        if len(needed) and needed[-1] - needed[0] < len(needed):
+            frames = pool[int(needed[0]) : int(needed[-1]) + 1]
+        else:
+            frames = backend.take(pool, backend.upload(needed, clips.device))
+        found, (sources, targets) = detect_features(frames, features), backend.upload(places.T, clips.device)
+        return fit_homographies(match_features(found.select(sources), found.select(targets)), size)
+
+    fits = _in_chunks(work, len(every), clips, features)
+    return Homographies(*(values.unflatten(0, (count, len(pairs))) for values in fits))
 
 
 @backend.op
