@@ -54,9 +54,7 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = cli.Parser(
-        prog="python -m benchmarks", description="Time streamvid beside its peers. Needs the bench extra."
-    )
+    parser = cli.Parser.of("benchmarks", "Time streamvid beside its peers. Needs the bench extra.")
     parser.add_argument(
         "suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} (default: the first {len(SPEED)})"
     )

@@ -90,7 +90,7 @@ def _reading_command(commands: Any, name: str, run: Callable[[argparse.Namespace
 
 
 def _parser() -> cli.Parser:
-    parser = cli.Parser(prog="python -m shards_tool", description="Pack videos into shards, and inspect shards.")
+    parser = cli.Parser.of("shards_tool", "Pack videos into shards, and inspect shards.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     pack = commands.add_parser(

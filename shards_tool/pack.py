@@ -127,16 +127,18 @@ def pack(
     others = [out / shard_name(number, shards) for number in range(shards) if number not in plan]
     staging.check_free(allowed=frozenset(path.name for path in others if _belongs(path, set_id)))
     preparer = Preparer(folder, resize, staging.path / "spool")
-    todo = {number: entries for number, entries in plan.items() if not _is_whole(staging.staged(number), len(entries))}
-    if len(todo) < len(plan):
-        print(f"Resuming: {len(plan) - len(todo)} of {len(plan)} shards are done already.")
+    unwritten = {
+        number: entries for number, entries in plan.items() if not _is_whole(staging.staged(number), len(entries))
+    }
+    if len(unwritten) < len(plan):
+        print(f"Resuming: {len(plan) - len(unwritten)} of {len(plan)} shards are done already.")
 
     bad: dict[str, str] = {}
-    queue = list(itertools.chain.from_iterable(todo.values()))
+    queue = list(itertools.chain.from_iterable(unwritten.values()))
     with tqdm(total=len(queue), desc="Packing", unit=" videos", disable=None) as bar:
         outcomes = prepare_in_order(queue, preparer, workers, bar.update)
         with contextlib.closing(outcomes):
-            for number, entries in todo.items():
+            for number, entries in unwritten.items():
                 with staging.shard(number, dataset=listing.layout, classes=listing.classes) as shard:
                     for entry, outcome in zip(entries, outcomes, strict=False):
                         if isinstance(outcome, str):

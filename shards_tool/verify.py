@@ -1,6 +1,7 @@
 """`verify`: check every checksum, and that a set of shards is complete."""
 
 import functools
+import os
 from concurrent.futures import ProcessPoolExecutor
 
 from tqdm import tqdm
@@ -52,6 +53,8 @@ def _check_shard(url: str, decode: bool) -> tuple[Stamp | None, int, list[str]]:
 def verify(shards: Patterns, *, decode: bool, workers: int) -> str:
     """A line that says all is well, or ShardError with every fault."""
     urls = expand(shards)
+    if folder := next(filter(os.path.isdir, urls), None):
+        raise ShardError(f"{folder} holds no shards. Write some with: python -m shards_tool pack FOLDER")
     with ProcessPoolExecutor(min(workers, len(urls))) as pool:
         checks = pool.map(functools.partial(_check_shard, decode=decode), urls)
         results = list(tqdm(checks, "Verifying", len(urls), unit=" shards", disable=None))

@@ -13,12 +13,12 @@ def _doctor(options: argparse.Namespace) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = cli.Parser(prog="python -m streamvid", description="Tools of the streamvid library.")
+    parser = cli.Parser.of("streamvid", "Tools of the streamvid library.")
     purpose = "check the installation and, given shards, find what limits loading"
     doctor = parser.add_subparsers(required=True, metavar="COMMAND").add_parser(
-        "doctor", help=purpose, description=purpose
+        "doctor", help=purpose, description=f"{purpose.capitalize()}."
     )
-    doctor.add_argument("pattern", nargs="*", metavar="PATTERN", help="shards to time")
+    doctor.add_argument("pattern", nargs="*", metavar="PATTERN", help="shards to time (default: none)")
     doctor.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     options = parser.parse_args(arguments)
     cli.run(lambda: _doctor(options))

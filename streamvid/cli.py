@@ -1,8 +1,10 @@
 """What the project's commands share: help that shows defaults, and errors without tracebacks."""
 
 import argparse
+import math
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 from streamvid.errors import StreamvidError
@@ -18,20 +20,26 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(formatter_class=_Help, allow_abbrev=False, **options)
 
+    @classmethod
+    def of(cls, module: str, description: str) -> "Parser":
+        """For `python -m module`, or for its console command if that is what was typed."""
+        typed = Path(sys.argv[0]).stem
+        return cls(prog=typed if typed.startswith("streamvid") else f"python -m {module}", description=description)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}. See {self.prog} --help.\n")
 
 
-def number(kind: type[int] | type[float], low: float, high: float = float("inf")) -> Callable[[str], Any]:
+def number(kind: type[int] | type[float], low: float, high: float = math.inf) -> Callable[[str], Any]:
     """An argparse type for a number in a closed range."""
 
     def parse(text: str) -> Any:
         try:
-            if low <= (value := kind(text)) <= high:
+            if low <= (value := kind(text)) <= high and value != math.inf:
                 return value
         except ValueError:
             pass
-        limits = f"of at least {low}" if high == float("inf") else f"from {low} to {high}"
+        limits = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
         raise argparse.ArgumentTypeError(f"expected a {'whole ' * (kind is int)}number {limits}, not {text!r}")
 
     return parse

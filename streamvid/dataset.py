@@ -54,6 +54,11 @@ class Dataset:
     def _select(self, split: str | Sequence[str] | None) -> None:
         names = None if split is None else [split] if isinstance(split, str) else list(split)
         for name in names or []:
+            if not self.splits and not self._indexes[0].stamp:
+                raise ShardError(
+                    f"Plain videos have no split {name!r} unless a folder is named so. "
+                    "Pack them, which makes splits: python -m shards_tool pack FOLDER"
+                )
             if name not in self.splits:
                 known = ", ".join(f"{other} ({count})" for other, count in self.splits.items()) or "none"
                 raise ShardError(f"{self._where()} have no videos in the split {name!r}. Their splits: {known}.")

@@ -2,9 +2,10 @@
 
 import contextlib
 import os
+import sys
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from multiprocessing import current_process
+from multiprocessing import current_process, get_start_method
 from typing import Any
 
 import torch
@@ -44,6 +45,11 @@ def default_workers() -> int:
     if current_process().daemon:  # Such a process may not have children.
         return 0
     return min(max(usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1), _MOST_WORKERS)
+
+
+def _default_start_method() -> str | None:
+    """Fork on Linux, unless the program chose otherwise. Other methods import torch and the script in each worker."""
+    return get_start_method(allow_none=True) or ("fork" if sys.platform == "linux" else None)
 
 
 def _with_hints(requests: Iterable[Request], workers: int) -> Iterator[Request]:
@@ -107,7 +113,7 @@ class Workers:
                 collate_fn=_unchanged,
                 worker_init_fn=Decoder.start_worker,
                 pin_memory=self._pin,
-                multiprocessing_context=self._start_method,
+                multiprocessing_context=self._start_method or _default_start_method(),
                 generator=torch.Generator(),  # Or it would draw from the global one.
                 prefetch_factor=REQUESTS_PER_WORKER,
                 persistent_workers=True,

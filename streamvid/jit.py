@@ -1,5 +1,6 @@
 """How CPU kernels are compiled: cached on disk, free of the GIL, and announced the first time."""
 
+import contextlib
 import functools
 import logging
 from collections.abc import Callable
@@ -35,7 +36,9 @@ def helper(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls."""
-    compiled = numba.njit(function, nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
+    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    with contextlib.suppress(RuntimeError):  # Neither the package's folder nor the user's cache can be written.
+        compiled.enable_caching()
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:

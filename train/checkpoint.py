@@ -13,6 +13,7 @@ import torch
 import streamvid as sv
 from train.models.classifier import Classifier
 from train.recipes import PRESETS, Recipe
+from train.run_folder import RunFolder
 
 VERSION = 1
 
@@ -44,6 +45,8 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
+        """A run's folder stands for its best checkpoint."""
+        path = RunFolder(path).best if path.is_dir() else path
         try:
             with zipfile.ZipFile(path) as archive:  # torch.load does not check the archive's checksums.
                 if archive.testzip() is not None:

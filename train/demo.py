@@ -67,7 +67,7 @@ def _demo(out: Path) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = cli.Parser(prog="python -m train.demo", description="Generate videos, pack them, train, test and draw.")
+    parser = cli.Parser.of("train.demo", "Generate videos, pack them, train, test and draw.")
     parser.add_argument("--out", type=Path, default=Path("demo"), metavar="DIR", help="where to write everything")
     options = parser.parse_args(arguments)
     cli.run(lambda: _demo(options.out))

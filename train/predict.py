@@ -39,8 +39,10 @@ def _predict(options: argparse.Namespace) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = cli.Parser(prog="python -m train.predict", description="Print the likeliest classes of video files.")
-    parser.add_argument("checkpoint", type=Path, metavar="CHECKPOINT", help="best.pt or last.pt")
+    parser = cli.Parser.of("train.predict", "Print the likeliest classes of video files.")
+    parser.add_argument(
+        "checkpoint", type=Path, metavar="CHECKPOINT", help="best.pt, last.pt, or a run's folder for its best.pt"
+    )
     parser.add_argument("videos", nargs="+", metavar="VIDEO", help="each is taken whole, as one action")
     parser.add_argument("--top", type=cli.positive, default=5, metavar="N", help="classes to print")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")

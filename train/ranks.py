@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from streamvid import InputError
 from streamvid.feed import resolve_device
 
 
@@ -56,6 +57,8 @@ class Ranks:
 @contextlib.contextmanager
 def join(device: str) -> Iterator[Ranks]:
     chosen, distributed = resolve_device(device), int(os.environ.get("WORLD_SIZE", 1)) > 1
+    if chosen.type == "meta":
+        raise InputError("A model cannot run on the meta device. Use auto, cpu, cuda or cuda:N.")
     if chosen.type == "cuda":
         if distributed:
             chosen = resolve_device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}")

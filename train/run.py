@@ -9,7 +9,7 @@ from train import options as shared
 
 
 def _parser() -> cli.Parser:
-    parser = cli.Parser(prog="python -m train.run", description="Train a model on shards. Also runs under torchrun.")
+    parser = cli.Parser.of("train.run", "Train a model on shards. Also runs under torchrun.")
     shared.add_stream(parser)
     parser.add_argument(
         "--recipe", choices=("tcdc", "chunks"), help="the paper to follow (default: what the labels call for)"
@@ -18,11 +18,19 @@ def _parser() -> cli.Parser:
     parser.add_argument("--out", type=Path, metavar="DIR", help="the run's folder (default: runs/RECIPE-PRESET)")
     start = parser.add_mutually_exclusive_group()
     start.add_argument(
-        "--resume", nargs="?", const=True, type=Path, metavar="LAST_PT", help="go on from the run's last.pt"
+        "--resume",
+        nargs="?",
+        const=True,
+        type=Path,
+        metavar="LAST_PT",
+        help="go on from a run's last.pt (default: start a new run)",
     )
     start.add_argument("--overwrite", action="store_true", help="replace the run that is in DIR")
     parser.add_argument(
-        "--init", type=Path, metavar="CHECKPOINT", help="fine-tune: start from these weights and this recipe"
+        "--init",
+        type=Path,
+        metavar="CHECKPOINT",
+        help="fine-tune from these weights and this recipe, unless resuming (default: random weights)",
     )
     parser.add_argument(
         "--max-steps", type=cli.positive, metavar="N", help="stop after this many steps in all (default: no limit)"
@@ -44,10 +52,17 @@ def _parser() -> cli.Parser:
 
     # These share their names with the recipe's fields.
     recipe = parser.add_argument_group("changes to the preset")
-    recipe.add_argument("--epochs", type=cli.positive, metavar="N", help="(default: the preset's)")
+    recipe.add_argument(
+        "--epochs", type=cli.positive, metavar="N", help="passes over the training videos (default: the preset's)"
+    )
     recipe.add_argument("--batch-size", type=cli.positive, metavar="N", help="over all ranks (default: the preset's)")
     recipe.add_argument("--lr", type=cli.number(float, 0), help="the first learning rate (default: the preset's)")
-    recipe.add_argument("--seed", type=cli.number(int, 0, 2**32 - 1), metavar="N", help="(default: 0)")
+    recipe.add_argument(
+        "--seed",
+        type=cli.number(int, 0, 2**32 - 1),
+        metavar="N",
+        help="for the weights, order and augmentation (default: 0)",
+    )
     recipe.add_argument(
         "--frames", type=cli.number(int, 1, 256), metavar="N", help="tcdc: the clip's length (default: the preset's)"
     )

@@ -23,6 +23,8 @@ def as_list(patterns: Patterns) -> list[str]:
 
 
 def _expand_ranges(pattern: str) -> list[str]:
+    if not pattern:
+        raise ShardError("The pattern of shards is empty.")
     if os.path.lexists(pattern):
         return [pattern]
     names = None
