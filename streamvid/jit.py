@@ -11,13 +11,17 @@ from numba.core import event
 
 
 @functools.cache
-def _announce() -> None:
-    logging.getLogger("streamvid").warning("streamvid: compiling CPU kernels. They are cached for later runs.")
+def _announce(cached: bool) -> None:
+    outlook = "They are cached for later runs." if cached else "To keep them, set NUMBA_CACHE_DIR to a writable folder."
+    logging.getLogger("streamvid").warning("streamvid: compiling CPU kernels. %s", outlook)
 
 
 class _Announcer(event.Listener):
+    def __init__(self, cached: bool) -> None:
+        self._cached = cached
+
     def on_start(self, _: Any) -> None:
-        _announce()
+        _announce(self._cached)
 
     def on_end(self, _: Any) -> None:
         pass
@@ -37,14 +41,16 @@ def helper(function: Callable[..., Any]) -> Callable[..., Any]:
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls."""
     compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    cached = False
     with contextlib.suppress(RuntimeError):  # Neither the package's folder nor the user's cache can be written.
         compiled.enable_caching()
+        cached = True
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
         if compiled.overloads:
             return compiled(*args)
-        with event.install_listener("numba:compile", _Announcer()):
+        with event.install_listener("numba:compile", _Announcer(cached)):
             return compiled(*args)
 
     return call

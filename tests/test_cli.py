@@ -51,9 +51,9 @@ def test_a_mistake_gives_one_line(clips, script, words, cause):
     assert cause in message and "\n" not in message.strip()
 
 
-def test_kernels_run_where_nothing_can_be_cached(monkeypatch):
+def test_kernels_run_where_nothing_can_be_cached(monkeypatch, caplog):
     def refuse(_):
         raise PermissionError
 
     monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
-    assert jit.kernel(lambda a: a + 1)(1) == 2
+    assert jit.kernel(lambda a: a + 1)(1) == 2 and "set NUMBA_CACHE_DIR" in caplog.text
