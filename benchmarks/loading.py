@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import io
+from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,8 @@ from benchmarks.inputs import Inputs
 from benchmarks.kernels import FLOW_PEERS, opencv_flows
 from benchmarks.measure import Row, cores, race
 from streamvid import transforms as T
+from streamvid.dataset import open_video
+from streamvid.video import Selection
 from train import synthetic
 
 SIZE = (128, 171)
@@ -45,6 +49,17 @@ def epoch(loader: sv.Loader) -> tuple[int, Any]:
     return len(loader.dataset), run
 
 
+def _decoder_alone(loader: sv.Loader) -> tuple[int, Any]:
+    """A contender that decodes an epoch's packets from memory, and converts nothing."""
+    loader.set_epoch(0)
+    jobs = []
+    for batch in loader:
+        for index, numbers in zip(batch.indices.tolist(), batch.frame_indices.tolist(), strict=True):
+            video, table = open_video(loader.dataset.location(index))
+            jobs.append((Selection(table, numbers), io.BytesIO(video.read())))
+    return len(jobs), lambda: [deque(selection.decode(video), 0) for selection, video in jobs]
+
+
 def against_decoders(
     work: str, loader: sv.Loader, folder: Path, target: float | None, suffix: str = "", peers: tuple[str, ...] = ()
 ) -> Row:
@@ -65,9 +80,12 @@ def against_decoders(
         return alike
 
     chosen = {name: decode for name, decode in decoders.available().items() if name in peers or not peers}
-    rates = race({"ours": epoch(loader)} | {n: (len(clips), functools.partial(run, d)) for n, d in chosen.items()}, 3)
+    contenders = {name: (len(clips), functools.partial(run, decode)) for name, decode in chosen.items()}
+    if target:
+        contenders["the decoder alone"] = _decoder_alone(loader)
+    rates = race({"ours": epoch(loader)} | contenders, 5 if target else 3)
     best = max(chosen, key=lambda name: rates[name].per_second)
-    others = "".join(f"; {name} {rates[name].per_second:,.0f}/s" for name in chosen if name != best)
+    others = "".join(f"; {name} {rates[name].per_second:,.0f}/s" for name in contenders if name != best)
     return Row(
         work, rates["ours"], best, rates[best], target, f"{run(chosen[best], True)} of {len(clips)} clips alike{others}"
     )
@@ -202,5 +220,5 @@ def two_cores(inputs: Inputs) -> Iterator[Row]:
         loader = functools.partial(make_loader, sv.Dataset(shards), sampler, batch_size=8, **options)
         with loader(workers=2) as two:
             items, run = epoch(two)
-            rates = race({"two": (items, functools.partial(_on_two_cores, run)), "one": epoch(loader())}, 3)
+            rates = race({"two": (items, functools.partial(_on_two_cores, run)), "one": epoch(loader())}, 5)
         yield Row(f"{name}, two cores", rates["two"], "ours on one core", rates["one"], 1.8)

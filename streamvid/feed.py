@@ -1,6 +1,7 @@
 """Getting decoded frames from workers onto the device."""
 
 import contextlib
+import functools
 import os
 import sys
 from collections import deque
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from streamvid.blocks import Mappings
+from streamvid.blocks import Inbox
 from streamvid.errors import InputError
 from streamvid.machine import usable_cores
 from streamvid.ops.yuv import Planes
@@ -88,7 +89,7 @@ class Workers:
         self._decoder, self._count, self._pin, self._start_method = decoder, count, pin, start_method
         self._requests = _Requests()
         self._pool: Any = None
-        self._mappings = Mappings()
+        self._inbox = Inbox()
 
     def answer(self, request: Request) -> Reply:
         """Decode in this process."""
@@ -111,7 +112,7 @@ class Workers:
                 sampler=self._requests,
                 num_workers=self._count,
                 collate_fn=_unchanged,
-                worker_init_fn=Decoder.start_worker,
+                worker_init_fn=functools.partial(Decoder.start_worker, id(self._inbox)),
                 pin_memory=self._pin,
                 multiprocessing_context=self._start_method or _default_start_method(),
                 generator=torch.Generator(),  # Or it would draw from the global one.
@@ -120,23 +121,20 @@ class Workers:
             )
         self._requests.pending = requests
         try:
-            yield from map(self._received, self._pool)
+            yield from self._pool
         except BaseException:
             self.close()
             raise
         finally:
             self._requests.pending = ()
 
-    def _received(self, reply: Reply) -> Reply:
-        self._mappings.keep(reply.memories)
-        return reply
-
     def close(self) -> None:
         self._decoder.close()
-        pool, self._pool, self._mappings = self._pool, None, Mappings()
+        pool, self._pool = self._pool, None
         # A traceback may hold the iterator for a long time, so its destructor is not waited for.
         if pool is not None and pool._iterator is not None:
             pool._iterator._shutdown_workers()
+        self._inbox = Inbox()
 
 
 def _joined(parts: list[Tensor | Planes], device: torch.device) -> Tensor:

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -73,10 +73,9 @@ class Reply:
 
     groups: list[Group] = field(default_factory=list)
     failures: list[tuple[Wanted, Exception]] = field(default_factory=list)
-    memories: list[Tensor] = field(default_factory=list)  # The blocks that hold the groups' pixels.
 
     def pin_memory(self) -> "Reply":
-        return replace(self, groups=[group._replace(pixels=group.pixels.pin_memory()) for group in self.groups])
+        return Reply([group._replace(pixels=group.pixels.pin_memory()) for group in self.groups], self.failures)
 
     @contextlib.contextmanager
     def noting_failure(self, wanted: Wanted) -> Iterator[None]:
@@ -175,9 +174,9 @@ class Decoder(torch.utils.data.Dataset[Reply]):
         return [fetching[epoch, wanted.sample].result for wanted in request.wanted]
 
     @staticmethod
-    def start_worker(_: int) -> None:
+    def start_worker(inbox: int, _: int) -> None:
         worker: Any = torch.utils.data.get_worker_info()
-        worker.dataset._blocks = Blocks(shared=True)
+        worker.dataset._blocks = Blocks(inbox)
 
     def close(self) -> None:
         if self._threads is not None:
@@ -213,4 +212,3 @@ class Decoder(torch.utils.data.Dataset[Reply]):
             shots, starts, kept = zip(*done, strict=True)
             data = block.lend((end,) if as_planes else (len(done), *shape))
             reply.groups.append(Group(layout, list(shots), Planes.of(shape, data, starts, kept) if as_planes else data))
-            reply.memories.append(block.memory)

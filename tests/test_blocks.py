@@ -52,7 +52,7 @@ def test_blocks_grow_with_the_videos(data):
     expected = [batch["rgb"].clone() for batch in sv.Loader(data, sv.EveryFrame(), workers=0, device="cpu")]
     with sv.Loader(data, sv.EveryFrame(), workers=1, device="cpu") as loader:
         assert all(torch.equal(batch["rgb"], frames) for batch, frames in zip(loader, expected, strict=True))
-        assert len(loader._workers._mappings._by_address) <= 6 < len({frames.shape for frames in expected})
+        assert len(loader._workers._inbox._memories) <= 6 < len({frames.shape for frames in expected})
 
 
 def test_a_loader_runs_inside_the_worker_of_a_users_dataloader(data):
@@ -62,3 +62,12 @@ def test_a_loader_runs_inside_the_worker_of_a_users_dataloader(data):
 
     theirs = torch.utils.data.DataLoader(Wrapped(), batch_size=None, num_workers=1, multiprocessing_context="fork")
     torch.testing.assert_close(list(theirs), [batch["rgb"] for batch in make(data, 0)])
+
+
+def test_batches_of_more_shapes_than_there_are_blocks(data):
+    def epochs(workers):
+        options = {"outputs": {"sum": lambda clips, ctx: clips.sum(1)}, "batch_size": 4, "shuffle": True}
+        with sv.Loader(data, sv.EveryFrame(), workers=workers, device="cpu", **options) as loader:
+            return [batch["sum"] for _ in range(8) for batch in loader]
+
+    torch.testing.assert_close(epochs(2), epochs(0))
