@@ -13,7 +13,8 @@ from streamvid.errors import InputError
 from streamvid.ops.backend import upload
 from streamvid.transforms.context import Context
 from streamvid.transforms.pipeline import Pipeline
-from streamvid.worker import Decoder, Uploaded
+from streamvid.upload import Uploaded
+from streamvid.worker import Decoder
 
 
 def _padded(rows: list[NDArray[Any]], filler: float) -> Tensor:

@@ -17,10 +17,12 @@ from streamvid import transforms as T
 from streamvid.assemble import assemble
 from streamvid.dataset import Dataset, open_video
 from streamvid.errors import StreamvidError
+from streamvid.messages import Request, Wanted
 from streamvid.ops import cuda
 from streamvid.sampling import Bursts, Plan, Segments
 from streamvid.transforms.pipeline import Pipeline
-from streamvid.worker import Decoder, Request, Wanted
+from streamvid.upload import Upload
+from streamvid.worker import Decoder
 
 _SAMPLES = 16
 # Each op's kernel on CUDA, a call of it on frames (4, 3, H, W), and the mean difference from the CPU that is allowed.
@@ -77,9 +79,7 @@ def _find_limit(data: Dataset, device: torch.device) -> None:
                 job.video.read(stop - start)
 
     def derive() -> None:
-        assemble(
-            feed.Upload(reply.groups, device, None).take(), decoder, pipeline, 0, lambda _: {}, [True] * len(samples)
-        )
+        assemble(Upload(reply.groups, device, None).take(), decoder, pipeline, 0, lambda _: {}, [True] * len(samples))
 
     reading, _ = _timed(read, device)
     for _, error in decoder[request].failures:  # Also loads the kernels.

@@ -1,6 +1,5 @@
-"""Getting decoded frames from workers onto the device."""
+"""The choice of device, and the workers that feed it."""
 
-import contextlib
 import functools
 import os
 import sys
@@ -10,14 +9,13 @@ from multiprocessing import current_process, get_start_method
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from streamvid.blocks import Inbox
 from streamvid.errors import InputError
 from streamvid.machine import usable_cores
-from streamvid.ops.yuv import Planes
+from streamvid.messages import Reply, Request
 from streamvid.video import render
-from streamvid.worker import FETCHED_AHEAD, Decoder, Group, Reply, Request, Uploaded
+from streamvid.worker import FETCHED_AHEAD, Decoder
 
 REQUESTS_PER_WORKER = 2
 _MOST_WORKERS = 16
@@ -135,45 +133,3 @@ class Workers:
         if pool is not None and pool._iterator is not None:
             pool._iterator._shutdown_workers()
         self._inbox = Inbox()
-
-
-def _joined(parts: list[Tensor | Planes], device: torch.device) -> Tensor:
-    queued = device.type == "cuda"
-    if len(parts) == 1 and isinstance(parts[0], Tensor):
-        return parts[0].to(device, non_blocking=queued)
-    counts = [part.shape[0] for part in parts]
-    pixels = torch.empty((sum(counts), *parts[0].shape[1:]), dtype=torch.uint8, device=device)
-    for place, part in zip(pixels.split(counts), parts, strict=True):
-        if isinstance(part, Planes):
-            part.convert_into(place)
-        else:
-            place.copy_(part, non_blocking=queued)
-    return pixels
-
-
-class Upload:
-    """Groups on their way to a device, joined where they have one shape.
-
-    On CUDA the copies run on `stream`, beside the model's work.
-    """
-
-    def __init__(self, groups: list[Group], device: torch.device, stream: torch.cuda.Stream | None) -> None:
-        self._device, self._groups = device, list[Uploaded]()
-        alike: dict[Any, list[Group]] = {}
-        for group in groups:
-            alike.setdefault((group.layout, tuple(group.pixels.shape[1:])), []).append(group)
-        with contextlib.nullcontext() if stream is None else torch.cuda.stream(stream):
-            for (layout, _), parts in alike.items():
-                shots = [shot for part in parts for shot in part.shots]
-                self._groups.append(Uploaded(layout, shots, _joined([part.pixels for part in parts], device)))
-        self._copied = None if stream is None else stream.record_event()
-
-    def take(self) -> list[Uploaded]:
-        """The groups, safe to use on the current stream. The host does not wait."""
-        groups, self._groups = self._groups, []
-        if self._copied is not None:
-            current = torch.cuda.current_stream(self._device)
-            current.wait_event(self._copied)
-            for group in groups:
-                group.pixels.record_stream(current)  # Or the copy stream could reuse memory that is being read.
-        return groups

@@ -19,11 +19,13 @@ from streamvid.assemble import assemble
 from streamvid.batch import Batch
 from streamvid.dataset import Dataset
 from streamvid.errors import InputError, ShardError, StateError, StorageError, VideoError
+from streamvid.messages import Group, Reply, Request, Wanted
 from streamvid.ops import backend
 from streamvid.sampling import Plan, Sampler, Size, Step, generator
 from streamvid.transforms.context import Transform
 from streamvid.transforms.pipeline import Outputs, Pipeline
-from streamvid.worker import Decoder, Group, Reply, Request, Wanted
+from streamvid.upload import Upload
+from streamvid.worker import Decoder
 
 STATE_VERSION = 1
 _UNKNOWN_VIDEO = {"frames": 300, "height": 720, "width": 1280}  # Assumed of videos that streamvid did not pack.
@@ -185,11 +187,11 @@ class Loader:
         )
         stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         # On CUDA, the next batch is copied while the model works on this one.
-        uploads: deque[tuple[Step, feed.Upload]] = deque()
+        uploads: deque[tuple[Step, Upload]] = deque()
         with contextlib.closing(self._workers.replies(requests, look_ahead=self.dataset.is_remote)) as replies:
             for step in steps:
                 groups = self._groups(step, list(itertools.islice(replies, -(-len(step.samples) // size))))
-                uploads.append((step, feed.Upload(groups, self.device, stream)))
+                uploads.append((step, Upload(groups, self.device, stream)))
                 del groups
                 if len(uploads) > (stream is not None):
                     yield self._hand_out(*uploads.popleft())
@@ -230,7 +232,7 @@ class Loader:
     def _labels_of(self, samples: list[int]) -> dict[str, np.ndarray]:
         return {name: column[samples] for name, column in self.dataset.labels.items()}
 
-    def _hand_out(self, step: Step, upload: feed.Upload) -> Batch:
+    def _hand_out(self, step: Step, upload: Upload) -> Batch:
         batch = assemble(upload.take(), self._decoder, self._pipeline, self._epoch, self._labels_of, step.valid)
         self._position = step.end
         return batch

@@ -14,13 +14,15 @@ from streamvid.batch import Batch
 from streamvid.dataset import table_of
 from streamvid.errors import InputError, VideoError, require_positive
 from streamvid.folder import is_video
+from streamvid.messages import Group
 from streamvid.sampling import Sampler, Size
 from streamvid.sampling.seeding import digest
 from streamvid.shards import Storage
 from streamvid.shards.foreign import sample_labels
 from streamvid.transforms.context import Transform
 from streamvid.transforms.pipeline import Outputs, Pipeline
-from streamvid.worker import Decoder, Group
+from streamvid.upload import Upload
+from streamvid.worker import Decoder
 
 Sample = dict[str, Any]
 
@@ -79,7 +81,7 @@ class Stages:
         groups = [group._replace(shots=[group.shots[0]._replace(row=row)]) for row, group in enumerate(groups)]
         found = [sample_labels(sample) for sample in samples]
         labels = {name: np.array([one.get(name, -1) for one in found]) for name in set[str]().union(*found)}
-        uploaded = feed.Upload(groups, device, None).take()
+        uploaded = Upload(groups, device, None).take()
         return assemble(uploaded, self._decoder, self._pipeline, 0, lambda _: labels, [True] * len(samples))
 
 

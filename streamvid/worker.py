@@ -1,92 +1,27 @@
 """A worker's job: a pure function from a list of samples to their uint8 frames."""
 
-import contextlib
 import functools
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from streamvid.blocks import Blocks
 from streamvid.dataset import open_video
-from streamvid.errors import InputError, StreamvidError, VideoError
+from streamvid.messages import Group, Reply, Request, Shot, Wanted
 from streamvid.ops.yuv import Planes
 from streamvid.sampling import Layout, Sampler, View, generator
-from streamvid.shards import Location
 from streamvid.transforms.pipeline import Framing
 from streamvid.video import FrameTable, Selection
 from streamvid.video.render import Renderer
 
 MAX_SAMPLE_BYTES = 1 << 33
 FETCHED_AHEAD = 64  # Remote samples that each worker has on their way while it decodes.
-
-
-class Wanted(NamedTuple):
-    row: int  # In the batch.
-    sample: int  # In the dataset.
-    location: Location
-
-
-class Request(NamedTuple):
-    epoch: int
-    wanted: list[Wanted]
-    upcoming: tuple[Wanted, ...] = ()  # What this worker will be asked for next. Only a hint.
-
-
-class Shot(NamedTuple):
-    """One decoded sample, apart from its pixels."""
-
-    row: int
-    sample: int
-    source: str
-    numbers: NDArray[np.int64]  # Of the sampled frames.
-    seconds: NDArray[np.float64]
-    view: View | None  # What is left for the device to apply.
-
-
-class Group(NamedTuple):
-    """Decoded samples of one shape."""
-
-    layout: Layout
-    shots: list[Shot]
-    pixels: Tensor | Planes  # uint8 (len(shots), held, 3, H, W)
-
-
-class Uploaded(NamedTuple):
-    """A Group on its device, as RGB."""
-
-    layout: Layout
-    shots: list[Shot]
-    pixels: Tensor
-
-
-@dataclass
-class Reply:
-    """Errors travel as values, since a DataLoader would bury their messages in a traceback."""
-
-    groups: list[Group] = field(default_factory=list)
-    failures: list[tuple[Wanted, Exception]] = field(default_factory=list)
-
-    def pin_memory(self) -> "Reply":
-        return Reply([group._replace(pixels=group.pixels.pin_memory()) for group in self.groups], self.failures)
-
-    @contextlib.contextmanager
-    def noting_failure(self, wanted: Wanted) -> Iterator[None]:
-        try:
-            yield
-        except VideoError as error:
-            self.failures.append((wanted, VideoError(f"{wanted.location.name} cannot be decoded: {error}.")))
-        except StreamvidError as error:
-            self.failures.append((wanted, error.with_traceback(None)))
-        except ValueError as error:
-            self.failures.append((wanted, InputError(f"{wanted.location.name}: {error}.")))
 
 
 class Job(NamedTuple):

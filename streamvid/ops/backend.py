@@ -68,8 +68,8 @@ def in_threads(work: Callable[[slice], Result], count: int, *, most: int | None 
     Inside them, that number is 1. The threads end with the call, so a later fork is safe.
     """
     threads = torch.get_num_threads()
-    step = max(1, min(most or count, -(-count // threads)))
-    parts = [slice(start, min(start + step, count)) for start in range(0, count, step)]
+    pieces = min(threads * (-(-count // (most * threads)) if most else 1), count)  # As many for each thread.
+    parts = [slice(count * n // pieces, count * (n + 1) // pieces) for n in range(pieces)]
     if threads == 1 or len(parts) <= 1:
         return list(map(work, parts))
     with ThreadPoolExecutor(threads, initializer=_keep_torch_serial) as pool:

@@ -13,7 +13,8 @@ from streamvid.errors import ShardError
 from streamvid.folder import MAX_CLASSES, find_videos, is_video, label_by_folders, split_in_name
 from streamvid.shards.format import MAX_RECORD_BYTES, VERSION
 from streamvid.shards.index import NO_LABEL, Index
-from streamvid.shards.storage import Storage, StoredFile, Window
+from streamvid.shards.storage import Storage, StoredFile
+from streamvid.shards.window import Window
 
 _TEXT_FIELDS = ("cls", "json", "txt")
 

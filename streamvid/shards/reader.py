@@ -12,7 +12,8 @@ import numpy as np
 from streamvid.errors import ShardError
 from streamvid.shards.format import BLOCK_BYTES, HEADER_NAME, INDEX_NAME, VERSION, Extent
 from streamvid.shards.index import Location, read_extent
-from streamvid.shards.storage import StoredFile, Window
+from streamvid.shards.storage import StoredFile
+from streamvid.shards.window import Window
 from streamvid.shards.writer import block_checksums
 
 _REMOTE_GAP = 1 << 17  # Ranges this close cost less as one request.
