@@ -18,6 +18,17 @@ from benchmarks.inputs import Inputs
 from benchmarks.measure import Row, race, seconds
 from streamvid.machine import usable_cores
 
+_UNTIL_THE_FIRST_BATCH = """
+import multiprocessing, os
+from train import run, stepper
+def leave(*_):
+    for worker in multiprocessing.active_children():
+        worker.kill()
+    os._exit(0)
+stepper.Stepper.step = leave
+run.main()
+"""
+
 
 def _python(*arguments: object, **environment: str) -> int:
     """Run Python as a process, and return its peak resident bytes."""
@@ -88,7 +99,8 @@ def packing(inputs: Inputs) -> Iterator[Row]:
 
 def commands(inputs: Inputs) -> Iterator[Row]:
     shards, run, tool = inputs.shards(inputs.action_folder), inputs.scratch / "run", ["-m", "shards_tool"]
-    training = ["--stream", shards, "--preset", "small", "--max-steps", 1, "--out", run, "--overwrite"]
+    training = ["--stream", shards, "--max-steps", 1, "--overwrite", "--preset"]
+    first_batch = ["-c", _UNTIL_THE_FIRST_BATCH, "--out", inputs.scratch / "unused", *training]
     lines: dict[str, list[object]] = {
         "`import torch`": ["-c", "import torch"],
         "`shards_tool --help`": [*tool, "--help"],
@@ -96,7 +108,9 @@ def commands(inputs: Inputs) -> Iterator[Row]:
         "`shards_tool info`": [*tool, "info", shards],
         "`shards_tool verify`": [*tool, "verify", shards],
         "`shards_tool preview`": [*tool, "preview", shards, "--out", inputs.scratch / "preview.png"],
-        "`train.run`, small: one step, saved and plotted": ["-m", "train.run", *training],
+        "`train.run`, small: to the first batch": [*first_batch, "small"],
+        "`train.run`, paper: to the first batch": [*first_batch, "paper"],
+        "`train.run`, small: one step, saved and plotted": ["-m", "train.run", *training, "small", "--out", run],
         "`train.predict`, one clip": ["-m", "train.predict", run / "best.pt", next(inputs.action_folder.glob("*/*"))],
         "`train.evaluate`, 10 views of the test split": ["-m", "train.evaluate", run / "best.pt", "--stream", shards],
     }

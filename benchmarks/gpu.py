@@ -86,7 +86,7 @@ def training(inputs: Inputs, device: torch.device) -> Iterator[Row]:
     torch.backends.cudnn.benchmark = True
     for name, options, target in ("`--resize 128`", ("--resize", 128), 0.85), ("original bytes", (), None):
         data = sv.Dataset(inputs.shards(folder, *options))
-        model = recipe.model(data.label_classes, []).to(device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        model = recipe.model(data.label_classes, []).placed(device)
         stepper = Stepper(model, dataclasses.replace(recipe, lr=0.0), Ranks(device))
 
         def train(batches: Iterable[sv.Batch], stepper: Stepper = stepper) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -205,20 +206,17 @@ def _on_two_cores(run: Callable[[], object]) -> None:
 
 
 def two_cores(inputs: Inputs) -> Iterator[Row]:
-    actions = inputs.action_folder
-    for name, shards, sampler, options in (
-        ("Clips, segments", inputs.shards(inputs.repeated(actions, 2)), sv.Segments(16), {}),
-        ("Clips, `--resize 128`", inputs.shards(inputs.repeated(actions, 4), "--resize", 128), sv.Clip(16), {}),
-        ("Whole two-stream samples", inputs.shards(actions), sv.Segments(16), TWO_STREAM),
-        (
-            "Whole ego-chunk samples",
-            inputs.shards(inputs.repeated(inputs.head_camera_folder, 10), "--resize", 256),
-            sv.Bursts(8, 6),
-            EGO,
-        ),
-    ):
-        loader = functools.partial(make_loader, sv.Dataset(shards), sampler, batch_size=8, **options)
+    actions, heads = inputs.action_folder, inputs.repeated(inputs.head_camera_folder, 16)
+    longer, resized = inputs.shards(inputs.repeated(actions, 2)), ("--resize", 128)
+    works: dict[str, tuple[Path, sv.Sampler, dict[str, Any]]] = {
+        "Clips, segments": (longer, sv.Segments(16), {}),
+        "Clips, `--resize 128`": (inputs.shards(inputs.repeated(actions, 4), *resized), sv.Clip(16), {}),
+        "Whole two-stream samples": (longer, sv.Segments(16), TWO_STREAM),
+        "Whole ego-chunk samples": (inputs.shards(heads, "--resize", 256), sv.Bursts(8, 6), EGO),
+    }
+    for (name, (shards, sampler, options)), batch_size in itertools.product(works.items(), (32, 8)):
+        loader = functools.partial(make_loader, sv.Dataset(shards), sampler, batch_size=batch_size, **options)
         with loader(workers=2) as two:
             items, run = epoch(two)
-            rates = race({"two": (items, functools.partial(_on_two_cores, run)), "one": epoch(loader())}, 5)
-        yield Row(f"{name}, two cores", rates["two"], "ours on one core", rates["one"], 1.8)
+            rates = race({"two": (items, functools.partial(_on_two_cores, run)), "one": epoch(loader())}, 3)
+        yield Row(f"{name}, batch {batch_size}, two cores", rates["two"], "ours on one core", rates["one"], 1.8)

@@ -128,7 +128,7 @@ def operator(inputs: Inputs) -> Iterator[Row]:
 
     def stepper(theta: float, literal: bool = False) -> Any:
         recipe = dataclasses.replace(PRESETS["tcdc"]["paper"], streams="flow", theta=theta)  # type: ignore[call-arg]
-        model = recipe.model({"class": [""] * 101}, []).to(memory_format=torch.channels_last_3d)
+        model = recipe.model({"class": [""] * 101}, []).placed(torch.device("cpu"))
         for layer in model.modules() if literal else ():
             if isinstance(layer, TCDConv):
                 layer.forward = functools.partial(two_convolutions, layer)  # type: ignore[method-assign]

@@ -68,7 +68,7 @@ class Checkpoint:
             model.load_state_dict(self.weights)
         except RuntimeError:
             raise sv.StateError("The checkpoint's weights do not fit the model of its recipe.") from None
-        return model.to(device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        return model.placed(device)
 
     def require_classes(self, data: sv.Dataset, path: Path) -> None:
         """Raise unless the shards number their classes as this checkpoint does. Unlabelled shards pass."""

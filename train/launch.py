@@ -6,6 +6,7 @@ import dataclasses
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,10 +15,18 @@ import streamvid as sv
 from train import ranks as job
 from train.checkpoint import Checkpoint
 from train.loop import Training
+from train.models.classifier import Classifier
 from train.options import open_dataset
 from train.recipes import PRESETS, Recipe, TestView
 from train.run_folder import RunFolder
 from train.stepper import Stepper
+
+
+class _Start(NamedTuple):
+    checkpoint: Checkpoint  # Without its weights, which the model now holds.
+    model: Classifier
+    data: sv.Dataset
+    folder: RunFolder
 
 
 def _changes(options: argparse.Namespace) -> dict[str, object]:
@@ -45,7 +54,7 @@ def _training_actions(data: sv.Dataset) -> list[list[int]]:
     return np.column_stack([pairs, counts])[(pairs >= 0).all(1)].tolist()
 
 
-def _new_run(options: argparse.Namespace, ranks: job.Ranks) -> tuple[Checkpoint, sv.Dataset, RunFolder]:
+def _new_run(options: argparse.Namespace, ranks: job.Ranks) -> _Start:
     fold = options.fold or 1
     data = open_dataset(options, "train", fold)
     if not any((column >= 0).any() for column in data.labels.values()):
@@ -75,11 +84,11 @@ def _new_run(options: argparse.Namespace, ranks: job.Ranks) -> tuple[Checkpoint,
         if not fitting:
             raise sv.InputError(f"No weights of {options.init} fit this model.")
         ranks.say(f"Fine-tuning: {len(fitting)} of {len(weights)} tensors come from {options.init}.")
-        weights |= fitting
-    return Checkpoint(recipe, data.label_classes, actions, fold, weights), data, folder
+        model.load_state_dict(weights | fitting)
+    return _Start(Checkpoint(recipe, data.label_classes, actions, fold, {}), model.placed(ranks.device), data, folder)
 
 
-def _resumed_run(options: argparse.Namespace) -> tuple[Checkpoint, sv.Dataset, RunFolder]:
+def _resumed_run(options: argparse.Namespace, ranks: job.Ranks) -> _Start:
     if options.resume is not True:
         path = RunFolder(options.resume).last if options.resume.is_dir() else options.resume
     elif options.out:
@@ -110,22 +119,21 @@ def _resumed_run(options: argparse.Namespace) -> tuple[Checkpoint, sv.Dataset, R
     _require_unchanged(path, {**vars(start.recipe), "recipe": recipe.name, "fold": start.fold}, asked)
     data = open_dataset(options, "train", start.fold)
     start.require_classes(data, path)
-    return dataclasses.replace(start, recipe=recipe), data, folder
+    return _Start(dataclasses.replace(start, recipe=recipe, weights={}), start.model(ranks.device), data, folder)
 
 
 def launch(options: argparse.Namespace) -> None:
     with job.join(options.device) as ranks, contextlib.ExitStack() as loaders:
-        start, data, folder = _resumed_run(options) if options.resume else _new_run(options, ranks)
+        start, model, data, folder = (_resumed_run if options.resume else _new_run)(options, ranks)
         recipe, device = start.recipe, ranks.device
-        stepper = Stepper(start.model(device), recipe, ranks, compiled=options.compile)
-        start.weights = {}
+        stepper = Stepper(model, recipe, ranks, compiled=options.compile)
         loading = {"batch_size": stepper.batch_size, "device": device, "workers": options.workers}
         train, val = loaders.enter_context(recipe.loader(data, None, on_error=options.on_error, **loading)), None
         if "val" in data.splits:
             val = loaders.enter_context(recipe.loader(data.subset("val"), TestView(), **loading))
         training = Training(start, stepper, train, val, folder, ranks)
 
-        parameters = sum(parameter.numel() for parameter in stepper.model.parameters())
+        parameters = sum(parameter.numel() for parameter in model.parameters())
         ranks.say(
             f"Recipe {recipe.name}, preset {recipe.preset}: {parameters:,} parameters, on {ranks.count} x {device}."
         )

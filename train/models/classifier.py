@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +22,10 @@ class Classifier(nn.Module, ABC):
 
     loss_weights: dict[str, float]  # By head.
     reported: tuple[str, ...]  # The heads that are predictions. The last gives the headline accuracy.
+
+    def placed(self, device: torch.device) -> Self:
+        """On `device`, with channels last like `network_input`."""
+        return self.to(device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def last_layers(self) -> tuple[str, ...]:
         """How the names of the weights that depend on the classes start."""
