@@ -56,13 +56,12 @@ def assemble(
     shots = [shot for group in groups for shot in group.shots]
     order = np.argsort([shot.row for shot in shots])
     outputs = results[0]
-    if len(groups) > 1 or (np.diff(order) < 0).any():
-        for name in outputs:
-            parts = [result[name] for result in results]
-            _require_one_shape(
-                repr(name), [group.shots[0].source for group in groups], [tuple(p.shape[1:]) for p in parts]
-            )
-            outputs[name] = torch.cat(parts).index_select(0, upload(order, device))
+    for name in outputs if len(groups) > 1 else ():
+        parts = [result[name] for result in results]
+        _require_one_shape(repr(name), [group.shots[0].source for group in groups], [tuple(p.shape[1:]) for p in parts])
+        outputs[name] = torch.cat(parts)
+    if (np.diff(order) < 0).any():
+        outputs = {name: values.index_select(0, upload(order, device)) for name, values in outputs.items()}
     shots = [shots[i] for i in order]
     samples = [shot.sample for shot in shots]
     return Batch(

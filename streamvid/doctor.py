@@ -79,7 +79,7 @@ def _find_limit(data: Dataset, device: torch.device) -> None:
                 job.video.read(stop - start)
 
     def derive() -> None:
-        assemble(Upload(reply.groups, device, None).take(), decoder, pipeline, 0, lambda _: {}, [True] * len(samples))
+        assemble(Upload(reply.groups, device).take(), decoder, pipeline, 0, lambda _: {}, [True] * len(samples))
 
     reading, _ = _timed(read, device)
     for _, error in decoder[request].failures:  # Also loads the kernels.

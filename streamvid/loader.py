@@ -186,12 +186,14 @@ class Loader:
             for first in range(0, len(step.samples), size)
         )
         stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
+        # A batch may come in pieces. On the CPU, joining its outputs copies less than joining its frames.
+        join = self.device.type != "cpu" or self._pipeline.has_callables
         # On CUDA, the next batch is copied while the model works on this one.
         uploads: deque[tuple[Step, Upload]] = deque()
         with contextlib.closing(self._workers.replies(requests, look_ahead=self.dataset.is_remote)) as replies:
             for step in steps:
                 groups = self._groups(step, list(itertools.islice(replies, -(-len(step.samples) // size))))
-                uploads.append((step, Upload(groups, self.device, stream)))
+                uploads.append((step, Upload(groups, self.device, stream, join=join)))
                 del groups
                 if len(uploads) > (stream is not None):
                     yield self._hand_out(*uploads.popleft())

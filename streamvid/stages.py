@@ -81,7 +81,7 @@ class Stages:
         groups = [group._replace(shots=[group.shots[0]._replace(row=row)]) for row, group in enumerate(groups)]
         found = [sample_labels(sample) for sample in samples]
         labels = {name: np.array([one.get(name, -1) for one in found]) for name in set[str]().union(*found)}
-        uploaded = Upload(groups, device, None).take()
+        uploaded = Upload(groups, device).take()
         return assemble(uploaded, self._decoder, self._pipeline, 0, lambda _: labels, [True] * len(samples))
 
 

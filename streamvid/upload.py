@@ -34,16 +34,18 @@ def _joined(parts: list[Tensor | Planes], device: torch.device) -> Tensor:
 
 
 class Upload:
-    """Groups on their way to a device, joined where they have one shape.
+    """Groups on their way to a device, and with `join`, joined where they have one shape.
 
     On CUDA the copies run on `stream`, beside the model's work.
     """
 
-    def __init__(self, groups: list[Group], device: torch.device, stream: torch.cuda.Stream | None) -> None:
+    def __init__(
+        self, groups: list[Group], device: torch.device, stream: torch.cuda.Stream | None = None, *, join: bool = True
+    ) -> None:
         self._device, self._groups = device, list[Uploaded]()
         alike: dict[Any, list[Group]] = {}
-        for group in groups:
-            alike.setdefault((group.layout, tuple(group.pixels.shape[1:])), []).append(group)
+        for number, group in enumerate(groups):
+            alike.setdefault((group.layout, tuple(group.pixels.shape[1:]) if join else number), []).append(group)
         with contextlib.nullcontext() if stream is None else torch.cuda.stream(stream):
             for (layout, _), parts in alike.items():
                 shots = [shot for part in parts for shot in part.shots]

@@ -71,6 +71,7 @@ class Pipeline:
         geometric = tuple((purpose, step) for purpose, step in framed if isinstance(step, Geometric))
         self._finish = [transform for _, transform in finish]
         self._on_device = [step for step in steps if step not in geometric]
+        self.has_callables = bool(self._on_device) or len(derived) < len(self._outputs)  # They expect whole batches.
         neighbours = {0}.union(*(output.neighbours for output in derived))
         self.framing = Framing(_checked_size(size), geometric, tuple(sorted(neighbours)), whole)
 

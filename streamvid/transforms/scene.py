@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -75,6 +75,14 @@ class Scene:
         self.whole, self.views, self.finish, self.ctx = whole, views, finish, ctx
         self.frame_numbers = frame_numbers  # (B, sampled frames)
         self._results: dict[Hashable, Any] = {}
+
+    def part(self, rows: slice) -> "Scene":
+        """Some of the clips."""
+        whole, ctx = (
+            replace(self.whole, pixels=self.whole.pixels[rows]),
+            replace(self.ctx, samples=self.ctx.samples[rows]),
+        )
+        return Scene(whole, self.views and self.views[rows], self.frame_numbers[rows], self.finish, ctx)
 
     def once(self, key: Hashable, compute: Callable[[], Result]) -> Result:
         if key not in self._results:

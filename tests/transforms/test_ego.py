@@ -82,6 +82,16 @@ def test_short_blank_and_differently_shaped_actions_share_a_batch(tmp_path, data
     assert torch.equal(batch["ego"][:1], load(dataset_of(paths[0]), sampler, **options)["ego"])
 
 
+def test_pieces_and_threads_change_no_chunk(data):
+    def first(**options):
+        outputs = {"chunks": T.EgoChunks(2, 3), "flow": T.Flow(on=T.EgoChunks(2, 3))}
+        settings = {"transforms": [T.RandomCrop(32)], "outputs": outputs, "shuffle": True, "device": "cpu"}
+        with sv.Loader(data, sv.Bursts(4, 3), **settings, **options) as loader:
+            return {name: values[:11] for name, values in next(iter(loader)).outputs.items()}
+
+    torch.testing.assert_close(first(batch_size=11, workers=0), first(batch_size=24, workers=2, prefetch_bytes=1))
+
+
 def test_a_sampler_that_does_not_fit_is_named(pan):
     with pytest.raises(ValueError, match=r"needs Bursts\(count, 6\)"):
         load(pan, sv.Segments(24))
