@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import report
 from shards_tool.__main__ import main
 from tests.support.commands import succeeds
 from train import synthetic
@@ -39,3 +40,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_benchmark_tables_are_the_saved_results():
+    page = (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8")
+    assert "| Work |" in page and report.with_tables(page, report.load(ROOT / "benchmarks/results.json")) == page
