@@ -56,10 +56,10 @@ def _openmp() -> ThreadpoolController:
     return ThreadpoolController().select(prefix=["libgomp", "libiomp", "libomp"])
 
 
-def _keep_torch_serial() -> None:
+def _keep_torch_serial(openmp: ThreadpoolController) -> None:
     """For this thread alone. OpenMP's threads spin while they wait, on cores that our threads and workers need."""
     torch.get_num_threads()  # A thread's first call sets its count, and would undo the limit.
-    _openmp().limit(limits=1)
+    openmp.limit(limits=1)
 
 
 def in_threads(work: Callable[[slice], Result], count: int, *, most: int | None = None) -> list[Result]:
@@ -72,8 +72,9 @@ def in_threads(work: Callable[[slice], Result], count: int, *, most: int | None 
     parts = [slice(count * n // pieces, count * (n + 1) // pieces) for n in range(pieces)]
     if threads == 1 or len(parts) <= 1:
         return list(map(work, parts))
-    with ThreadPoolExecutor(threads, initializer=_keep_torch_serial) as pool:
-        return list(pool.map(work, parts))
+    # The libraries are found before the threads start, since that search can deadlock with an import in one of them.
+    with ThreadPoolExecutor(threads, initializer=_keep_torch_serial, initargs=(_openmp(),)) as pool:
+        return list(pool.map(torch.inference_mode(torch.is_inference_mode_enabled())(work), parts))
 
 
 def in_chunks(work: Callable[[slice], Result], count: int, most: int, *, threaded: bool) -> list[Result]:
@@ -91,7 +92,7 @@ def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) 
 
 
 def take(values: Tensor, rows: Tensor) -> Tensor:
-    """`values[rows]`. On the CPU it leaves torch's threads asleep: once woken, they spin and slow ours."""
+    """`values[rows]`, for rows in range. On the CPU it leaves torch's threads asleep, as they would slow ours."""
     if values.device.type != "cpu" or values.dtype not in (torch.uint8, torch.float32) or values.requires_grad:
         return values.index_select(0, rows)
     source, places = values.contiguous().numpy(), rows.numpy()

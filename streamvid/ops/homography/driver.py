@@ -19,10 +19,8 @@ def _in_chunks(work: Callable[[slice], Homographies], count: int, frames: Tensor
     on_cuda = backend.uses_cuda(frames)
     # Other features use the threads themselves, and a user's callable may not expect to run on several.
     threaded = not on_cuda and features == "blobs"
-    parts = backend.in_chunks(work, count, _CUDA_CHUNK if on_cuda else _CPU_CHUNK, threaded=threaded) or [
-        work(slice(0))
-    ]
-    return Homographies(*map(torch.cat, zip(*parts, strict=True)))
+    parts = backend.in_chunks(work, count, _CUDA_CHUNK if on_cuda else _CPU_CHUNK, threaded=threaded)
+    return Homographies(*map(torch.cat, zip(*parts, strict=True))) if parts else work(slice(0))
 
 
 @backend.op
