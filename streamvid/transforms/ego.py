@@ -9,9 +9,8 @@ from torch import Tensor
 
 from streamvid import ops
 from streamvid.errors import require_positive
-from streamvid.ops import backend
-from streamvid.ops.backend import upload
-from streamvid.ops.features import Extractor, check_extractor
+from streamvid.ops.backend import in_threads, upload
+from streamvid.ops.features import Extractor, check_extractor, suits_threads
 from streamvid.sampling import Layout
 from streamvid.transforms.outputs import RGB
 from streamvid.transforms.scene import Frames, Scene, Stabiliser
@@ -54,10 +53,10 @@ class EgoChunks(Stabiliser):
 
     def stabilise(self, scene: Scene) -> tuple[Frames, dict[str, Tensor]]:
         scene.whole.require_bytes(self)
-        if backend.uses_cuda(scene.whole.pixels) or self.features != "blobs":
+        if not suits_threads(scene.whole.pixels, self.features):
             return self._stabilise(scene)
         # A few samples at a time, so that their copies of whole frames stay small, and threads share all the work.
-        parts = backend.in_threads(lambda part: self._stabilise(scene.part(part)), len(scene.whole.pixels), most=4)
+        parts = in_threads(lambda part: self._stabilise(scene.part(part)), len(scene.whole.pixels), most=4)
         frames, extras = zip(*parts, strict=True)
         joined = dataclasses.replace(frames[0], pixels=torch.cat([part.pixels for part in frames]))
         return joined, {name: torch.cat([part[name] for part in extras]) for name in extras[0]}

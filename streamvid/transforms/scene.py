@@ -31,10 +31,14 @@ class Frames:
         """All frames of the batch, (B * held, 3, H, W)."""
         return self.pixels.flatten(0, 1)
 
+    def _places(self, slots: Tensor) -> Tensor:
+        """From each sample's slots (B, ...), or the same slots (1, ...) of all, to places in `pool`, (B, n)."""
+        batch, held = self.pixels.shape[:2]
+        return slots.flatten(1) + torch.arange(batch, device=slots.device)[:, None] * held
+
     def in_pool(self, slots: NDArray[np.int64]) -> Tensor:
         """From one sample's slots (n, k) to every sample's places in `pool`, (B * n, k)."""
-        batch, held = self.pixels.shape[:2]
-        return upload(np.add.outer(np.arange(batch) * held, slots).reshape(-1, slots.shape[1]), self.pixels.device)
+        return self._places(upload(slots[None], self.pixels.device)).reshape(-1, slots.shape[1])
 
     def arrange(self, images: Tensor) -> Tensor:
         """From one image for each sampled frame of the batch to (B, *shape, C, H, W)."""
@@ -42,9 +46,7 @@ class Frames:
 
     def at(self, slots: Tensor) -> Tensor:
         """The frames in each sample's slots (B, ...), or in the same slots (1, ...) of all: (B, ..., 3, H, W)."""
-        batch, held = self.pixels.shape[:2]
-        places = slots.flatten(1) + torch.arange(batch, device=slots.device)[:, None] * held
-        return take(self.pool, places.flatten()).unflatten(0, (batch, *slots.shape[1:]))
+        return take(self.pool, self._places(slots).flatten()).unflatten(0, (len(self.pixels), *slots.shape[1:]))
 
     def sampled(self) -> Tensor:
         """The sampled frames alone, (B, *shape, 3, H, W)."""

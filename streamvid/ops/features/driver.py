@@ -21,6 +21,14 @@ def check_extractor(features: Extractor) -> None:
         raise ValueError(f"features must be one of {', '.join(NAMES)}, or an ops.D2Net, not {features!r}.")
 
 
+def suits_threads(frames: Tensor, features: Extractor) -> bool:
+    """Whether parts of a batch may run side by side.
+
+    Other features use the threads themselves, and a user's callable may not expect to run on several.
+    """
+    return not backend.uses_cuda(frames) and features == "blobs"
+
+
 @functools.cache
 def _imagenet_d2net() -> D2Net:
     return D2Net()

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from streamvid.ops import backend
-from streamvid.ops.features import Extractor, detect_features
+from streamvid.ops.features import Extractor, detect_features, suits_threads
 from streamvid.ops.homography.ransac import Homographies, fit_homographies
 from streamvid.ops.matching import match_features
 
@@ -16,10 +16,8 @@ _CPU_CHUNK, _CUDA_CHUNK = 64, 192
 
 
 def _in_chunks(work: Callable[[slice], Homographies], count: int, frames: Tensor, features: Extractor) -> Homographies:
-    on_cuda = backend.uses_cuda(frames)
-    # Other features use the threads themselves, and a user's callable may not expect to run on several.
-    threaded = not on_cuda and features == "blobs"
-    parts = backend.in_chunks(work, count, _CUDA_CHUNK if on_cuda else _CPU_CHUNK, threaded=threaded)
+    most = _CUDA_CHUNK if backend.uses_cuda(frames) else _CPU_CHUNK
+    parts = backend.in_chunks(work, count, most, threaded=suits_threads(frames, features))
     return Homographies(*map(torch.cat, zip(*parts, strict=True))) if parts else work(slice(0))
 
 

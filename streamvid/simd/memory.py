@@ -1,64 +1,31 @@
-"""A vector of 16 float32 lanes for Numba kernels.
-
-Numba's auto-vectoriser gives up on stencils that update in place, on gathers and on transposes. With this
-type a kernel states its vectors itself, and LLVM maps them to AVX-512, AVX2 or NEON. The operators
-`+ - * /` work on vectors and numbers alike.
-
-Memory is addressed by the flat element index of a C-contiguous array, and is not bounds-checked.
-Numba's disk cache does not notice edits to this file: delete `*.nbi` after changing it.
-"""
+"""Moving vectors to and from memory."""
 
 import functools
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic
 
 from streamvid.jit import allocating_helper, helper
-
-LANES = 16
-
-_I32 = ir.IntType(32)
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_INTS = ir.VectorType(_I32, LANES)
-
-
-class _VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("float32x16")
-
-
-@register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector_type: Any) -> None:
-        super().__init__(manager, vector_type, _FLOATS)
-
-
-_VECTOR = _VectorType()
-
-
-def _shuffle(builder: Any, a: Any, b: Any, order: Any) -> Any:
-    order = list(order)
-    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(order)), order))
-
-
-def _repeat(builder: Any, scalar: Any) -> Any:
-    first = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, LANES), None), scalar, _I32(0))
-    return _shuffle(builder, first, first, [0] * LANES)
-
-
-def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    return value if kind == _VECTOR else _repeat(builder, context.cast(builder, value, kind, types.float32))
-
-
-def _llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), args)
+from streamvid.simd.vector import (
+    FLOATS,
+    I32,
+    INTS,
+    LANES,
+    VECTOR,
+    clamp,
+    floor,
+    lane,
+    lanewise,
+    llvm,
+    minimum,
+    repeat,
+    shuffle,
+    splat,
+)
 
 
 def _pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any) -> Any:
@@ -70,137 +37,12 @@ def _pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any
     return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
 
 
-def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
-    """Code generator for `emit(builder, *vectors)`, whose arguments may be numbers."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(args, signature.args, strict=True)
-        return emit(builder, *(_as_vector(context, builder, *pair) for pair in pairs))
-
-    return generate
-
-
-def _define_operator(function: Any, instruction: str) -> None:
-    type_callable(function)(lambda _: lambda a, b: _VECTOR if _VECTOR in (a, b) else None)
-    generate = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
-    for operands in [(_VECTOR, _VECTOR), (_VECTOR, types.Number), (types.Number, _VECTOR)]:
-        lower_builtin(function, *operands)(generate)
-
-
-for _name, _instruction in [("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")]:
-    _define_operator(getattr(operator, _name), _instruction)
-    _define_operator(getattr(operator, "i" + _name), _instruction)
-
-
-@intrinsic
-def splat(_: Any, value: Any) -> Any:
-    """`value` in every lane."""
-    return _VECTOR(value), _lanewise(lambda _, vector: vector)
-
-
-@intrinsic
-def ramp(_: Any) -> Any:
-    """0, 1, ... 15."""
-    return _VECTOR(), lambda *_: ir.Constant(_FLOATS, [float(lane) for lane in range(LANES)])
-
-
-@intrinsic
-def sqrt(_: Any, a: Any) -> Any:
-    return _VECTOR(a), _lanewise(lambda builder, a: _llvm(builder, "sqrt.v16f32", _FLOATS, a))
-
-
-@intrinsic
-def floor(_: Any, a: Any) -> Any:
-    return _VECTOR(a), _lanewise(lambda builder, a: _llvm(builder, "floor.v16f32", _FLOATS, a))
-
-
-@intrinsic
-def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """`then` in the lanes where a < b, and `otherwise` in the rest, those with NaN included."""
-
-    def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
-
-    return _VECTOR(a, b, then, otherwise), _lanewise(emit)
-
-
-@intrinsic
-def all_less(_: Any, a: Any, b: Any) -> Any:
-    """Whether a < b in every lane."""
-
-    def emit(builder: Any, a: Any, b: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered("<", a, b), ir.IntType(LANES))
-        return builder.icmp_unsigned("==", bits, bits.type(-1))
-
-    return types.boolean(a, b), _lanewise(emit)
-
-
-@helper
-def minimum(a: Any, b: Any) -> Any:
-    return if_less(a, b, a, b)
-
-
-@helper
-def maximum(a: Any, b: Any) -> Any:
-    return if_less(b, a, a, b)
-
-
-@helper
-def clamp(a: Any, low: Any, high: Any) -> Any:
-    """NaN becomes `low`, so a clamped coordinate is always safe to gather from."""
-    return minimum(maximum(a, low), high)
-
-
-@intrinsic
-def total(_: Any, a: Any) -> Any:
-    """The sum of the lanes, added in the same order on every machine."""
-
-    def emit(builder: Any, a: Any) -> Any:
-        for half in (8, 4, 2, 1):
-            a = builder.fadd(*(_shuffle(builder, a, a, range(start, start + half)) for start in (0, half)))
-        return builder.extract_element(a, _I32(0))
-
-    return types.float32(a), _lanewise(emit)
-
-
-@intrinsic
-def lane(_: Any, a: Any, index: Any) -> Any:
-    return types.float32(a, types.intp), lambda _, builder, __, args: builder.extract_element(*args)
-
-
-@intrinsic
-def reverse(_: Any, a: Any) -> Any:
-    return _VECTOR(a), _lanewise(lambda builder, a: _shuffle(builder, a, a, reversed(range(LANES))))
-
-
-@intrinsic
-def left_neighbours(_: Any, previous: Any, a: Any) -> Any:
-    """The lanes one place before those of `a`, in a row where `previous` precedes it."""
-    return _VECTOR(previous, a), _lanewise(lambda builder, p, a: _shuffle(builder, p, a, range(15, 31)))
-
-
-@intrinsic
-def right_neighbours(_: Any, a: Any, following: Any) -> Any:
-    """The lanes one place after those of `a`, in a row where `following` comes next."""
-    return _VECTOR(a, following), _lanewise(lambda builder, a, f: _shuffle(builder, a, f, range(1, 17)))
-
-
-@intrinsic
-def pair_sums(_: Any, a: Any, following: Any) -> Any:
-    """The sums of lanes 0 and 1, 2 and 3 and so on, through `a` and then `following`."""
-
-    def emit(builder: Any, a: Any, following: Any) -> Any:
-        return builder.fadd(*(_shuffle(builder, a, following, range(k, 2 * LANES, 2)) for k in (0, 1)))
-
-    return _VECTOR(a, following), _lanewise(emit)
-
-
 def _stored_type(array: Any) -> Any:
-    return {types.float32: _FLOATS, types.uint8: ir.VectorType(ir.IntType(8), LANES)}[array.dtype]
+    return {types.float32: FLOATS, types.uint8: ir.VectorType(ir.IntType(8), LANES)}[array.dtype]
 
 
 def _widen(builder: Any, vector: Any) -> Any:
-    return vector if vector.type == _FLOATS else builder.uitofp(vector, _FLOATS)
+    return vector if vector.type == FLOATS else builder.uitofp(vector, FLOATS)
 
 
 @intrinsic
@@ -212,20 +54,20 @@ def load(_: Any, array: Any, index: Any) -> Any:
             builder, builder.load(_pointer(context, builder, array, args[0], args[1], _stored_type(array)), align=1)
         )
 
-    return _VECTOR(array, types.intp), generate
+    return VECTOR(array, types.intp), generate
 
 
 def _saturated(builder: Any, vector: Any) -> Any:
     """The lanes clamped to 0..255 and rounded down, as integers. NaN becomes 0."""
-    for comparison, limit in (">", _FLOATS(0.0)), ("<", _FLOATS(255.0)):
+    for comparison, limit in (">", FLOATS(0.0)), ("<", FLOATS(255.0)):
         vector = builder.select(builder.fcmp_ordered(comparison, vector, limit), vector, limit)
-    return builder.fptosi(vector, _INTS)
+    return builder.fptosi(vector, INTS)
 
 
 def _narrow(builder: Any, vector: Any, kind: Any) -> Any:
-    if kind == _FLOATS:
+    if kind == FLOATS:
         return vector
-    return builder.trunc(_saturated(builder, builder.fadd(vector, _FLOATS(0.5))), kind)
+    return builder.trunc(_saturated(builder, builder.fadd(vector, FLOATS(0.5))), kind)
 
 
 @intrinsic
@@ -271,7 +113,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         address = _pointer(context, builder, array, args[0], args[1], ir.IntType(8))
-        _llvm(builder, "prefetch.p0", ir.VoidType(), address, _I32(1), _I32(3), _I32(1))
+        llvm(builder, "prefetch.p0", ir.VoidType(), address, I32(1), I32(3), I32(1))
 
     return types.void(array, types.intp), generate
 
@@ -281,10 +123,10 @@ def pack_bytes(_: Any, a: Any, b: Any, c: Any) -> Any:
     """Three values, saturated and rounded down, as three bytes of each lane. The result is only for moving about."""
 
     def emit(builder: Any, *vectors: Any) -> Any:
-        parts = [builder.shl(_saturated(builder, vector), _INTS(8 * k)) for k, vector in enumerate(vectors)]
-        return builder.bitcast(functools.reduce(builder.or_, parts), _FLOATS)
+        parts = [builder.shl(_saturated(builder, vector), INTS(8 * k)) for k, vector in enumerate(vectors)]
+        return builder.bitcast(functools.reduce(builder.or_, parts), FLOATS)
 
-    return _VECTOR(a, b, c), _lanewise(emit)
+    return VECTOR(a, b, c), lanewise(emit)
 
 
 @intrinsic
@@ -295,7 +137,7 @@ def store_packed(_: Any, array: Any, index: Any, step: Any, packed: Any) -> Any:
         kind, every = _stored_type(array), builder.bitcast(args[3], ir.VectorType(ir.IntType(8), 4 * LANES))
         for k in range(3):
             to = builder.add(args[1], builder.mul(args[2], args[2].type(k)))
-            value = _shuffle(builder, every, every, range(k, 4 * LANES, 4))
+            value = shuffle(builder, every, every, range(k, 4 * LANES, 4))
             builder.store(value, _pointer(context, builder, array, args[0], to, kind), align=1)
 
     return types.void(array, types.intp, types.intp, packed), generate
@@ -306,7 +148,7 @@ def _with_lane(_: Any, a: Any, index: Any, value: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
         return builder.insert_element(args[0], args[2], args[1])
 
-    return _VECTOR(a, types.intp, types.float32), generate
+    return VECTOR(a, types.intp, types.float32), generate
 
 
 @helper
@@ -347,9 +189,9 @@ def gather_pairs(_: Any, array: Any, start: Any, stride: Any, rows: Any, columns
     """The elements at `start + rows * stride + columns`, and the elements after them, as two vectors."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        row_starts = builder.mul(builder.fptosi(args[3], _INTS), _repeat(builder, builder.trunc(args[2], _I32)))
-        offsets = builder.add(row_starts, builder.fptosi(args[4], _INTS))
-        spilled = cgutils.alloca_once(builder, _INTS)
+        row_starts = builder.mul(builder.fptosi(args[3], INTS), repeat(builder, builder.trunc(args[2], I32)))
+        offsets = builder.add(row_starts, builder.fptosi(args[4], INTS))
+        spilled = cgutils.alloca_once(builder, INTS)
         # Offsets pass through memory, and atomic loads stop LLVM from turning that into 16 lane extractions.
         builder.store(offsets, spilled).volatile = True
         element = _stored_type(array).element
@@ -357,15 +199,15 @@ def gather_pairs(_: Any, array: Any, start: Any, stride: Any, rows: Any, columns
         base = _pointer(context, builder, array, args[0], args[1], element)
         pairs = ir.Constant(ir.VectorType(pair, LANES), None)
         for i in range(LANES):
-            slot = builder.gep(builder.bitcast(spilled, _I32.as_pointer()), [_I32(i)])
+            slot = builder.gep(builder.bitcast(spilled, I32.as_pointer()), [I32(i)])
             address = builder.gep(base, [builder.load_atomic(slot, "monotonic", 4)])
             value = builder.load(builder.bitcast(address, pair.as_pointer()), align=1)
-            pairs = builder.insert_element(pairs, value, _I32(i))
+            pairs = builder.insert_element(pairs, value, I32(i))
         both = builder.bitcast(pairs, ir.VectorType(element, 2 * LANES))
-        halves = [_widen(builder, _shuffle(builder, both, both, range(k, 2 * LANES, 2))) for k in (0, 1)]
-        return context.make_tuple(builder, types.UniTuple(_VECTOR, 2), halves)
+        halves = [_widen(builder, shuffle(builder, both, both, range(k, 2 * LANES, 2))) for k in (0, 1)]
+        return context.make_tuple(builder, types.UniTuple(VECTOR, 2), halves)
 
-    return types.UniTuple(_VECTOR, 2)(array, types.intp, types.intp, rows, columns), generate
+    return types.UniTuple(VECTOR, 2)(array, types.intp, types.intp, rows, columns), generate
 
 
 @helper
@@ -387,15 +229,15 @@ def transpose(_: Any, source: Any, start: Any, stride: Any, target: Any, to: Any
         def row(kind: Any, block: Any, i: int) -> Any:
             array, first, step = block
             index = builder.add(first, builder.mul(step, step.type(i)))
-            return _pointer(context, builder, kind, array, index, _FLOATS)
+            return _pointer(context, builder, kind, array, index, FLOATS)
 
         rows = [builder.load(row(source, args[:3], i), align=1) for i in range(LANES)]
         for bit in (1, 2, 4, 8):
             low = [i - bit + LANES if i & bit else i for i in range(LANES)]
             for r in (r for r in range(LANES) if not r & bit):
                 a, b = rows[r], rows[r + bit]
-                rows[r] = _shuffle(builder, a, b, low)
-                rows[r + bit] = _shuffle(builder, a, b, [i + bit for i in low])
+                rows[r] = shuffle(builder, a, b, low)
+                rows[r + bit] = shuffle(builder, a, b, [i + bit for i in low])
         for i, value in enumerate(rows):
             builder.store(value, row(target, args[3:], i), align=1)
 
