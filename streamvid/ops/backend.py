@@ -11,18 +11,21 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
+from streamvid.ops import cuda
+
 Result = TypeVar("Result")
 Op = TypeVar("Op", bound=Callable[..., Any])
 
 
 def uses_cuda(tensor: Tensor) -> bool:
     """Whether the CUDA kernels serve this tensor. On `meta`, their drivers run and launch nothing."""
-    return tensor.device.type in ("cuda", "meta")
+    return tensor.is_meta or (tensor.is_cuda and cuda.cupy_fault() is None)
 
 
 @functools.cache
 def _announce_cpu(device_type: str) -> None:
-    logging.getLogger("streamvid").warning("streamvid has no %s kernels, so it uses its CPU ones.", device_type)
+    cause = cuda.cupy_fault() if device_type == "cuda" else f"It has no {device_type} kernels."
+    logging.getLogger("streamvid").warning("streamvid uses its CPU kernels, which are slower. %s", cause)
 
 
 def _moved(value: Any, device: torch.device | str) -> Any:
@@ -32,23 +35,31 @@ def _moved(value: Any, device: torch.device | str) -> Any:
     return value.to(device) if isinstance(value, Tensor) else value
 
 
-def op(function: Op) -> Op:
-    """Make a driver public: no gradients, no autocast, and CPU kernels for other accelerators."""
-
+def _public(function: Op, stays: Callable[[Tensor], bool]) -> Op:
     @functools.wraps(function)
     def call(*args: Any, **options: Any) -> Any:
         parts = [part for arg in (*args, *options.values()) for part in (arg if isinstance(arg, tuple) else (arg,))]
-        device = next((part.device for part in parts if isinstance(part, Tensor)), None)
-        if device is None:
+        first = next((part for part in parts if isinstance(part, Tensor)), None)
+        if first is None:
             raise TypeError(f"{function.__name__} takes torch tensors. Convert arrays with torch.from_numpy.")
-        if device.type not in ("cpu", "cuda", "meta"):
-            _announce_cpu(device.type)
+        if not first.is_cpu and not stays(first):
+            _announce_cpu(first.device.type)
             on_cpu = {name: _moved(value, "cpu") for name, value in options.items()}
-            return _moved(call(*_moved(args, "cpu"), **on_cpu), device)
-        with torch.no_grad(), torch.autocast("cuda" if device.type == "cuda" else "cpu", enabled=False):
+            return _moved(call(*_moved(args, "cpu"), **on_cpu), first.device)
+        with torch.no_grad(), torch.autocast("cuda" if first.is_cuda else "cpu", enabled=False):
             return function(*args, **options)
 
     return cast(Op, call)
+
+
+def op(function: Op) -> Op:
+    """Make a driver public: no gradients, no autocast, and the CPU for accelerators other than CUDA."""
+    return _public(function, lambda tensor: tensor.is_cuda or tensor.is_meta)
+
+
+def kernel_op(function: Op) -> Op:
+    """Likewise, for a driver that launches our kernels. Without CuPy, CUDA tensors too go to the CPU and back."""
+    return _public(function, uses_cuda)
 
 
 @functools.cache
@@ -86,9 +97,12 @@ def in_chunks(work: Callable[[slice], Result], count: int, most: int, *, threade
 
 
 def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """Host numbers as a tensor on `device`, without waiting for the device."""
-    tensor = torch.as_tensor(np.asarray(values), dtype=dtype)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+    """Numbers or a tensor, on `device`, without waiting for it. A tensor must not change afterwards."""
+    tensor = torch.as_tensor(values if isinstance(values, Tensor) else np.asarray(values), dtype=dtype)
+    if not tensor.is_cpu or device.type != "cuda":
+        return tensor.to(device)
+    with torch.cuda.device(device):  # Pinning needs a context, and would open one on the current device.
+        return tensor.pin_memory().to(device, non_blocking=True)
 
 
 def take(values: Tensor, rows: Tensor) -> Tensor:

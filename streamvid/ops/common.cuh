@@ -1,7 +1,9 @@
 // Prepended to every kernel file. Grids and blocks are one-dimensional.
 
-#define KERNEL extern "C" __global__ void
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
 #define DEVICE __device__ __forceinline__
+#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+#define LANE ((int)threadIdx.x % 32)
 
 typedef unsigned char u8;
 typedef long long i64;
@@ -26,6 +28,11 @@ DEVICE float clamp(float a, float low, float high) { return fminf(fmaxf(a, low),
 
 DEVICE u8 to_byte(float a) { return (u8)clamp(a + 0.5f, 0.0f, 255.0f); }
 
+template <class Pixel>
+DEVICE float to_grey(const Pixel* pixel, int channels, int plane_size) {
+    return channels == 3 ? 0.299f * pixel[0] + 0.587f * pixel[plane_size] + 0.114f * pixel[2 * plane_size] : pixel[0];
+}
+
 // Samples an image with its border repeated.
 template <class Pixel>
 DEVICE float bilinear(const Pixel* image, int height, int width, float x, float y) {
@@ -48,11 +55,14 @@ struct Greatest {
     DEVICE Value operator()(Value a, Value b) const { return a > b ? a : b; }
 };
 
+// Every thread of a warp calls this, and each gets the value of the lane whose number differs by the bit `distance`.
+template <class Value>
+DEVICE Value exchange(Value value, int distance) { return __shfl_xor_sync(0xffffffffu, value, distance); }
+
 // Every thread of a warp calls this, and each gets the result.
 template <class Value, class Combine>
 DEVICE Value reduce_warp(Value value, Combine combine) {
-    for (int distance = 16; distance; distance /= 2)
-        value = combine(value, __shfl_xor_sync(0xffffffffu, value, distance));
+    for (int distance = 16; distance; distance /= 2) value = combine(value, exchange(value, distance));
     return value;
 }
 

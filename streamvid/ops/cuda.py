@@ -8,37 +8,46 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from streamvid.errors import StreamvidError
-
-THREADS = 256  # Per block, unless a kernel says otherwise. Compiled into the sources.
+THREADS = 256  # Per block, unless a launch defines another number.
 
 
 def source(path: str, defines: tuple[tuple[str, int], ...] = ()) -> str:
     """The complete text of a kernel file, given its path below `streamvid/ops`."""
     folder = resources.files("streamvid.ops")
-    lines = [f"#define {name} {value}" for name, value in (("THREADS", THREADS), *defines)]
+    lines = [f"#define {name} {value}" for name, value in {"THREADS": THREADS, **dict(defines)}.items()]
     return "\n".join([*lines, *((folder / name).read_text(encoding="utf-8") for name in ("common.cuh", path))])
 
 
-def import_cupy() -> Any:
+def extra() -> str | None:
+    """The package's extra whose CuPy matches torch, or None if torch was built without CUDA."""
+    return f"cuda{torch.version.cuda.split('.')[0]}" if torch.version.cuda else None
+
+
+@functools.cache
+def cupy_fault() -> str | None:
+    """Why CuPy cannot compile kernels here, with the remedy; None if it can."""
     try:
         import cupy
-    except ImportError as error:
-        extra = "cuda" + (torch.version.cuda or "12").split(".")[0]
-        raise StreamvidError(
-            f"Ops on CUDA tensors need CuPy, which did not import ({error}). In the streamvid checkout run "
-            f"pip install '.[{extra}]', or use device='cpu'."
-        ) from error
-    return cupy
+
+        cupy.cuda.nvrtc.getVersion()  # A CuPy for another CUDA imports, and fails only here.
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200]
+        remedy = f"In the streamvid checkout, run: pip install '.[{extra()}]'" if extra() else "It needs NVIDIA's CUDA."
+        return f"CuPy did not load ({cause}). {remedy}"
+    return None
 
 
 @functools.cache
 def _compiled(path: str, name: str, defines: tuple[tuple[str, int], ...]) -> Any:
-    return import_cupy().RawKernel(source(path, defines), name, options=("--std=c++17",))
+    import cupy
+
+    return cupy.RawKernel(source(path, defines), name, options=("--std=c++17",))
 
 
-def _argument(value: Tensor | float) -> np.generic:
+def _argument(value: Tensor | float, device: torch.device) -> np.generic:
     if isinstance(value, Tensor):
+        if value.device != device:
+            raise ValueError(f"The tensors must be on one device, not on {device} and {value.device}.")
         if not value.is_contiguous():
             raise ValueError("CUDA kernels take contiguous tensors.")
         return np.uint64(value.data_ptr())
@@ -60,21 +69,24 @@ def _run(
 ) -> None:
     if device.type == "meta":
         return
-    cupy = import_cupy()
-    with cupy.cuda.Device(device.index), cupy.cuda.Stream.from_external(_StreamHandle(device)):
+    import cupy
+
+    # CuPy's own device guard would open a context on the device that it returns to. torch's does not.
+    with torch.cuda.device(device), cupy.cuda.Stream.from_external(_StreamHandle(device)):
         _compiled(*kernel)((blocks,), (threads,), arguments)
 
 
-def launch(path: str, name: str, blocks: int, *args: Any, threads: int = THREADS, **defines: int) -> None:
+def launch(path: str, name: str, blocks: int, *args: Any, **defines: int) -> None:
     """Queue a kernel on a one-dimensional grid, on the device of its first argument.
 
-    Tensors arrive as pointers, Python floats as float and ints as int. `defines` become macros.
+    Tensors arrive as pointers, Python floats as float and ints as int. `defines` become macros, and `THREADS`
+    among them is the size of a block.
     """
     if blocks:
-        kernel = path, name, tuple(sorted((key, int(value)) for key, value in defines.items()))
-        _run(args[0].device, kernel, blocks, threads, tuple(map(_argument, args)))
+        device, kernel = args[0].device, (path, name, tuple(sorted((key, int(n)) for key, n in defines.items())))
+        _run(device, kernel, blocks, defines.get("THREADS", THREADS), tuple(_argument(arg, device) for arg in args))
 
 
 def launch_per_pixel(path: str, name: str, images: int, pixels: int, *args: Any, **defines: int) -> None:
     """Queue a kernel that starts with `PIXEL(n, i, pixels)`: one thread for pixel i of image n."""
-    launch(path, name, images * -(-pixels // THREADS), *args, **defines)
+    launch(path, name, images * -(-pixels // defines.get("THREADS", THREADS)), *args, **defines)

@@ -29,10 +29,10 @@ def compile_with_nvrtc(source):
 @functools.cache
 def _library(path, defines):
     source = cuda.source(path, defines)
-    names = re.findall(r"^(?:KERNEL |extern.*__launch_bounds__.*\n)(\w+)\(", source, re.MULTILINE)
+    names = re.findall(r"^KERNEL (\w+)\(", source, re.MULTILINE)
     with tempfile.TemporaryDirectory() as folder:
         built = Path(folder, "kernels.so")
-        flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-w", "-Wl,-Bsymbolic", "-fno-gnu-unique"]
+        flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-w", "-Wl,-Bsymbolic", "-fno-gnu-unique", "-U_FORTIFY_SOURCE"]
         checks = ["-fsanitize=bounds,alignment,float-cast-overflow", "-fno-sanitize-recover"]
         shim = ["-include", str(Path(__file__).with_name("cuda_shim.h"))]
         text = source + "".join(f"\nEXPORT({name})" for name in names)

@@ -1,6 +1,7 @@
 // Just enough of CUDA to run the kernel sources on the host. Each thread of a block is a fibre, and barriers and
 // shuffles switch between them. Odd blocks run their threads backwards, to expose a missing barrier.
 
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -26,11 +27,31 @@ static Dim threadIdx, blockIdx, blockDim;
 
 namespace shim {
 constexpr int MOST_THREADS = 1024, STACK = 1 << 16;
-static ucontext_t scheduler, fibres[MOST_THREADS];
+static jmp_buf scheduler, fibres[MOST_THREADS];
 static std::vector<char> stacks(MOST_THREADS * STACK);
-static bool finished[MOST_THREADS];
+static bool started[MOST_THREADS], finished[MOST_THREADS];
 static std::function<void()> body;
 static long events;
+
+// Switching contexts costs a system call, so a context only starts a fibre, and jumps do the rest.
+__attribute__((noinline)) static void pause() {
+    if (!_setjmp(fibres[threadIdx.x])) _longjmp(scheduler, 1);
+}
+
+static void live() {
+    for (;;) body(), finished[threadIdx.x] = true, ++events, pause();
+}
+
+__attribute__((noinline)) static void resume() {
+    if (_setjmp(scheduler)) return;
+    if (started[threadIdx.x]) _longjmp(fibres[threadIdx.x], 1);
+    static ucontext_t context;
+    started[threadIdx.x] = true;
+    getcontext(&context);
+    context.uc_stack = {&stacks[threadIdx.x * STACK], 0, STACK - threadIdx.x * 64 % 4096};  // Apart in the cache.
+    makecontext(&context, live, 0);
+    setcontext(&context);
+}
 
 struct Barrier {
     unsigned waiting = 0, generation = 0;
@@ -38,33 +59,28 @@ struct Barrier {
         const unsigned mine = generation;
         ++events;
         if (++waiting == count) waiting = 0, ++generation;
-        while (generation == mine) swapcontext(&fibres[threadIdx.x], &scheduler);
+        // Even the last to arrive pauses, so that threads always go on in the block's order.
+        do pause(); while (generation == mine);
     }
 };
 static Barrier block_barrier, warp_barriers[MOST_THREADS / 32];
-static uint64_t exchanged[MOST_THREADS];
-
-static void start() { body(), finished[threadIdx.x] = true, ++events; }
+static uint64_t exchanged[2][MOST_THREADS];
 
 // Returns false if some threads wait at a barrier that the others never reach.
 static bool run_block() {
     block_barrier = {};
     std::fill_n(warp_barriers, MOST_THREADS / 32, Barrier{});
-    for (unsigned t = 0; t < blockDim.x; ++t) {
-        getcontext(&fibres[t]);
-        fibres[t].uc_stack = {&stacks[t * STACK], 0, STACK};
-        fibres[t].uc_link = &scheduler;
-        makecontext(&fibres[t], start, 0);
-        finished[t] = false;
-    }
+    std::fill_n(finished, blockDim.x, false);
     for (long before = -1; before != events;) {
         before = events;
         for (unsigned i = 0; i < blockDim.x; ++i) {
             threadIdx.x = blockIdx.x % 2 ? blockDim.x - 1 - i : i;
-            if (!finished[threadIdx.x]) swapcontext(&scheduler, &fibres[threadIdx.x]);
+            if (!finished[threadIdx.x]) resume();
         }
     }
-    return std::all_of(finished, finished + blockDim.x, [](bool done) { return done; });
+    if (std::all_of(finished, finished + blockDim.x, [](bool done) { return done; })) return true;
+    std::fill_n(started, MOST_THREADS, false);
+    return false;
 }
 
 template <class Value>
@@ -96,19 +112,20 @@ int launch(void (*kernel)(Args...), int blocks, int threads, const uint64_t* slo
 
 inline void __syncthreads() { shim::block_barrier.wait(blockDim.x); }
 
+inline void __syncwarp() { shim::warp_barriers[threadIdx.x / 32].wait(32); }
+
 template <class Value>
 Value __shfl_xor_sync(unsigned, Value value, int distance) {
-    shim::Barrier& barrier = shim::warp_barriers[threadIdx.x / 32];
-    std::memcpy(&shim::exchanged[threadIdx.x], &value, sizeof value);
-    barrier.wait(32);
-    value = shim::read<Value>(&shim::exchanged[threadIdx.x ^ distance]);
-    barrier.wait(32);
-    return value;
+    uint64_t* slots = shim::exchanged[shim::warp_barriers[threadIdx.x / 32].generation % 2];
+    std::memcpy(&slots[threadIdx.x], &value, sizeof value);
+    __syncwarp();
+    return shim::read<Value>(&slots[threadIdx.x ^ distance]);
 }
 
+inline void atomicMax(int* at, int value) { *at = max(*at, value); }
+inline int __float_as_int(float a) { return __builtin_bit_cast(int, a); }
 inline float rsqrtf(float a) { return 1.0f / std::sqrt(a); }
 inline float __fdividef(float a, float b) { return a / b; }
-inline int __popcll(unsigned long long a) { return __builtin_popcountll(a); }
 
 #define EXPORT(name)                                                                                 \
     extern "C" int launch_##name(int blocks, int threads, const uint64_t* slots, const char* kinds) { \

@@ -1,4 +1,4 @@
-"""The steps of `blobs` in Numba. `blobs_torch` says what each computes."""
+"""The steps of `blobs` in Numba."""
 
 from typing import Any
 
@@ -8,7 +8,8 @@ from torch import Tensor
 
 from streamvid import simd
 from streamvid.jit import helper, kernel
-from streamvid.ops.features.found import LARGEST, LENGTH
+from streamvid.ops.features.found import LARGEST, LENGTH, Features
+from streamvid.ops.features.grid import PATCH, RING, Grid
 from streamvid.simd import LANES, load, load_some
 
 
@@ -95,7 +96,7 @@ def _strongest_blobs(level: Any, cell: int, least: float, places: Any, found: An
 
 
 @kernel
-def _describe(level: Any, places: Any, found: Any, ring: Any, patch: Any, out: Any) -> None:
+def _describe(level: Any, places: Any, found: Any, ring: Any, patch: Any, out: Any, first_slot: int) -> None:
     """Lanes are keypoints."""
     count, height, width = level.shape
     size, total_weight = patch.shape[1], patch[2].sum()
@@ -130,26 +131,25 @@ def _describe(level: Any, places: Any, found: Any, ring: Any, patch: Any, out: A
             for k in range(0, size, LANES):
                 simd.transpose(values, k * LANES, LANES, turned, 0, LANES)
                 for i in range(min(LANES, len(slots) - first)):
-                    simd.store_some(
-                        out, (n * out.shape[1] + slots[first + i]) * size + k, load(turned, i * LANES), size - k
-                    )
+                    slot = n * out.shape[1] + first_slot + slots[first + i]
+                    simd.store_some(out, slot * size + k, load(turned, i * LANES), size - k)
 
 
 def shrink(images: Tensor, factor: int) -> Tensor:
+    """(N, 1 or 3, H, W) to grey float (N, H // factor, W // factor): box-averaged, then blurred by [1, 2, 1]."""
     out = np.empty((len(images), images.shape[2] // factor, images.shape[3] // factor), np.float32)
     _shrink(images.numpy(), factor, out)
     return torch.from_numpy(out)
 
 
-def strongest_blobs(level: Tensor, cell: int, least: float) -> tuple[Tensor, Tensor]:
-    count, height, width = level.shape
-    cells = len(range(3, height - 3, cell)) * len(range(3, width - 3, cell))
-    places, found = np.zeros((count, cells, 2), np.float32), np.zeros((count, cells), bool)
-    _strongest_blobs(level.numpy(), cell, least, places, found)
-    return torch.from_numpy(places), torch.from_numpy(found)
+def find(level: Tensor, half: Tensor, grid: Grid, least: float, out: Features) -> None:
+    """Fill the grid's slots with each cell's peak of the Hessian's determinant, if it is a true peak above `least`.
 
-
-def describe(level: Tensor, places: Tensor, found: Tensor, ring: np.ndarray, patch: np.ndarray) -> Tensor:
-    out = np.zeros((*found.shape, patch.shape[1]), np.float32)
-    _describe(level.numpy(), places.numpy(), found.numpy(), ring, patch, out)
-    return torch.from_numpy(out)
+    Its descriptor is a weighted patch of the level's `half`, less its mean, turned to face its ring's brighter side.
+    """
+    shape, descriptors = (len(level), grid.down * grid.across), out.descriptors.numpy()
+    places, found = np.zeros((*shape, 2), np.float32), np.zeros(shape, bool)
+    _strongest_blobs(level.numpy(), grid.cell, least, places, found)
+    out.points.numpy()[:, grid.slots] = (places + 0.5) * grid.scale - 0.5
+    descriptors[:, grid.slots] = 0
+    _describe(half.numpy(), (places + 0.5) / 2 - 0.5, found, RING, PATCH, descriptors, grid.first)

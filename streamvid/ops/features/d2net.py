@@ -18,6 +18,17 @@ _EDGE_RATIO = 7.2
 _CHUNK = 1 << 19  # Pixels per pass through the network, to bound its memory.
 
 
+class _Convolution(nn.Conv2d):
+    """Never in TF32. torch's global switches for that cannot be put back as they were, so this call is told."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        cudnn = torch.backends.cudnn
+        shape = self.stride, self.padding, self.dilation, False, (0, 0), 1
+        return torch.ops.aten._convolution(
+            maps, self.weight, self.bias, *shape, cudnn.benchmark, cudnn.deterministic, cudnn.enabled, allow_tf32=False
+        )
+
+
 def _trunk() -> nn.Sequential:
     """VGG16 up to conv4_3, with its layer numbers. The last pool has no stride, so conv4 is dilated."""
     layers: list[nn.Module] = []
@@ -27,7 +38,7 @@ def _trunk() -> nn.Sequential:
         if block:
             layers.append(nn.AvgPool2d(2, stride=1) if block == 3 else nn.MaxPool2d(2))
         for _ in range(depth):
-            layers += [nn.Conv2d(channels, width, 3, padding=dilation, dilation=dilation), nn.ReLU(inplace=True)]
+            layers += [_Convolution(channels, width, 3, padding=dilation, dilation=dilation), nn.ReLU(inplace=True)]
             channels = width
     return nn.Sequential(*layers)
 
@@ -113,7 +124,6 @@ class D2Net(nn.Module):
         if not count or min(height, width) < 16:
             return Features(*(frames.new_zeros((count, 1, size), dtype=torch.float32) for size in (2, 512)))
         self.to(frames.device)
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            chunks = frames.split(max(_CHUNK // (height * width), 1))
-            parts = [self.keypoints(self.trunk(self._prepare(chunk))) for chunk in chunks]
+        chunks = frames.split(max(_CHUNK // (height * width), 1))
+        parts = [self.keypoints(self.trunk(self._prepare(chunk))) for chunk in chunks]
         return Features(*map(torch.cat, zip(*parts, strict=True)))

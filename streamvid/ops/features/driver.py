@@ -26,7 +26,7 @@ def suits_threads(frames: Tensor, features: Extractor) -> bool:
 
     Other features use the threads themselves, and a user's callable may not expect to run on several.
     """
-    return not backend.uses_cuda(frames) and features == "blobs"
+    return frames.is_cpu and not backend.uses_cuda(frames) and features == "blobs"
 
 
 @functools.cache

@@ -17,7 +17,7 @@ def _per_pixel(name: str, images: int, pixels: int, *args: object) -> None:
 
 
 def _iterate(tiles: int, *args: object) -> None:
-    cuda.launch(_SOURCE, "iterate", tiles, *args, threads=_TILE**2 // (_PATCH_WIDTH * _PATCH_HEIGHT), **_SHAPE)
+    cuda.launch(_SOURCE, "iterate", tiles, *args, THREADS=_TILE**2 // (_PATCH_WIDTH * _PATCH_HEIGHT), **_SHAPE)
 
 
 def grey_pairs(first: Tensor, second: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ def _solve(kernels: ModuleType, first: Tensor, second: Tensor, settings: TVL1) -
     return flow
 
 
-@backend.op
+@backend.kernel_op
 def tvl1(first: Tensor, second: Tensor, *, settings: TVL1 = TVL1()) -> Tensor:
     """Optical flow between uint8 frames (N, 1 or 3, H, W), as float32 (N, 2, H, W).
 

@@ -2,9 +2,7 @@
 
 KERNEL grey(const u8* frames, float* pairs, int slot, int channels, int size) {
     PIXEL(n, i, size);
-    const u8* pixel = frames + n * channels * size + i;
-    pairs[(2 * n + slot) * size + i] =
-        channels == 3 ? 0.299f * pixel[0] + 0.587f * pixel[size] + 0.114f * pixel[2 * size] : pixel[0];
+    pairs[(2 * n + slot) * size + i] = to_grey(frames + n * channels * size + i, channels, size);
 }
 
 KERNEL resize(const float* images, float* out, int height, int width, int new_height, int new_width,
@@ -46,12 +44,10 @@ KERNEL linearise(const float* pairs, const float* flow, const float* blend, floa
 // window edge that is not the image's, so windows overlap by 2 * halo and write back only their cores.
 #define ACROSS (TILE / PATCH_WIDTH)
 #define TILE_THREADS (ACROSS * (TILE / PATCH_HEIGHT))
-#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 
-extern "C" __global__ void __launch_bounds__(TILE_THREADS)
-iterate(const float* terms, const float* flow, const float* dual, float* new_flow, float* new_dual, int height,
-        int width, int tiles_down, int tiles_across, int halo, int iterations, float reach, float theta,
-        float dual_step) {
+KERNEL iterate(const float* terms, const float* flow, const float* dual, float* new_flow, float* new_dual, int height,
+               int width, int tiles_down, int tiles_across, int halo, int iterations, float reach, float theta,
+               float dual_step) {
     __shared__ float u_left[2][PATCH_HEIGHT][TILE_THREADS], u_top[2][PATCH_WIDTH][TILE_THREADS];
     __shared__ float p_right[2][PATCH_HEIGHT][TILE_THREADS], p_bottom[2][PATCH_WIDTH][TILE_THREADS];
     float u[2][PATCH_HEIGHT][PATCH_WIDTH], px[2][PATCH_HEIGHT][PATCH_WIDTH], py[2][PATCH_HEIGHT][PATCH_WIDTH];

@@ -11,12 +11,15 @@ from streamvid.ops.features import Extractor, detect_features, suits_threads
 from streamvid.ops.homography.ransac import Homographies, fit_homographies
 from streamvid.ops.matching import match_features
 
-# Frames at a time. On the CPU their matches stay in cache; on CUDA the working memory stays under 1 GB.
-_CPU_CHUNK, _CUDA_CHUNK = 64, 192
+# Pairs at a time. On the CPU their matches stay in cache; on CUDA the working memory stays under 1 GB. Other
+# descriptors are up to ten times as long as those of "blobs".
+_CPU_CHUNK, _CUDA_CHUNK, _CUDA_CHUNK_OF_OTHERS = 64, 640, 96
 
 
 def _in_chunks(work: Callable[[slice], Homographies], count: int, frames: Tensor, features: Extractor) -> Homographies:
-    most = _CUDA_CHUNK if backend.uses_cuda(frames) else _CPU_CHUNK
+    most = _CPU_CHUNK
+    if backend.uses_cuda(frames):
+        most = _CUDA_CHUNK if features == "blobs" else _CUDA_CHUNK_OF_OTHERS
     parts = backend.in_chunks(work, count, most, threaded=suits_threads(frames, features))
     return Homographies(*map(torch.cat, zip(*parts, strict=True))) if parts else work(slice(0))
 

@@ -74,7 +74,10 @@ def _nearest(sources: Any, targets: Any, nearest: Any, best: Any, second: Any, t
 
 
 def nearest(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """As `driver._nearest`."""
+    """For each source: the nearest target, its product and the runner-up's. For each target: its best product.
+
+    Products below 0 count as 0.
+    """
     index, best, second = (
         torch.zeros(source.shape[:2], dtype=kind) for kind in (torch.int64, source.dtype, source.dtype)
     )

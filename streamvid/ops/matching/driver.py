@@ -8,7 +8,7 @@ from torch import Tensor
 from streamvid.ops import backend
 from streamvid.ops.features import Features
 from streamvid.ops.features.found import LENGTH
-from streamvid.ops.matching import cpu
+from streamvid.ops.matching import cpu, cuda
 
 _KEPT = 384
 
@@ -21,30 +21,29 @@ class Matches(NamedTuple):
     valid: Tensor  # bool (N, M)
 
 
-def _nearest(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """For each source: the nearest target, its product and the runner-up's. For each target: its best product.
+def _descriptors(features: Features) -> Tensor:
+    points, descriptors = features
+    if descriptors.ndim != 3 or 0 in descriptors.shape[1:] or points.shape != (*descriptors.shape[:2], 2):
+        raise ValueError(
+            f"Features must be (N, K, 2) and (N, K, D), not {tuple(points.shape)} and {tuple(descriptors.shape)}."
+        )
+    return descriptors.float().contiguous()
 
-    Products below 0 count as 0.
-    """
-    products = (source @ target.mT).clamp_min_(0)
-    (best, nearest), target_best = products.max(2), products.amax(1)
-    return nearest, best, products.scatter_(2, nearest[..., None], 0).amax(2), target_best
 
-
-@backend.op
+@backend.kernel_op
 def match_features(source: Features, target: Features) -> Matches:
     """Match each source frame's features to those of its target frame."""
-    if len(source.points) != len(target.points) or source.descriptors.shape[2] != target.descriptors.shape[2]:
+    sources, targets = _descriptors(source), _descriptors(target)
+    if len(sources) != len(targets) or sources.shape[2] != targets.shape[2]:
         raise ValueError("Both sets of features need the same number of frames and the same kind of descriptor.")
-    search = _nearest if backend.uses_cuda(source.points) else cpu.nearest
-    nearest, best, second, target_best = search(source.descriptors.contiguous(), target.descriptors.contiguous())
+    nearest, best, second, target_best = (cuda if backend.uses_cuda(sources) else cpu).nearest(sources, targets)
     mutual = (best > 0) & (best == target_best.gather(1, nearest))
     # Lowe's ratio of squared distances. Rounding lets a product slightly exceed the squared length.
     ceiling = 1.02 * LENGTH**2
     ratio = ((ceiling - best) / (ceiling - second)).where(mutual, torch.inf)
     order = ratio.argsort(stable=True)[:, :_KEPT]
     return Matches(
-        source.points.take_along_dim(order[..., None], 1),
-        target.points.take_along_dim(nearest.gather(1, order)[..., None], 1),
+        source.points.gather(1, order[..., None].expand(-1, -1, 2)),
+        target.points.gather(1, nearest.gather(1, order)[..., None].expand(-1, -1, 2)),
         mutual.gather(1, order),
     )

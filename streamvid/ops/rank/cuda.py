@@ -9,7 +9,7 @@ _SOURCE = "rank/rank.cu"
 
 
 def _macros(frames: Tensor, windows: Tensor, root: bool, bytes_out: bool) -> dict[str, int]:
-    aligned = frames.shape[1] % 4 == 0 and frames.storage_offset() % 4 == 0
+    aligned = frames.shape[1] % 4 == 0 and frames.data_ptr() % (4 * frames.element_size()) == 0
     return {
         "LENGTH": windows.shape[1],
         "ROOT": root,
@@ -31,14 +31,16 @@ def gram(frames: Tensor, windows: Tensor, root: bool) -> Tensor:
 def rank_svm(grams: Tensor, delta: float, tolerance: float, sweeps: int) -> Tensor:
     count, length, _ = grams.shape
     out = grams.new_empty((count, length))
-    arguments = grams, torch.zeros_like(grams), out, count, delta, tolerance, sweeps
-    # Few threads per block spread the windows, whose sweep counts differ, over all multiprocessors.
-    cuda.launch(_SOURCE, "rank_svm", -(-count // 4), *arguments, threads=4, **_macros(out, out, False, False))
+    arguments = grams, torch.zeros_like(grams), out, delta, tolerance, sweeps
+    cuda.launch(_SOURCE, "rank_svm", count, *arguments, THREADS=32, **_macros(out, out, False, False))
     return out
 
 
 def solve(systems: Tensor, targets: Tensor) -> Tensor:
-    return torch.linalg.solve_ex(systems, targets).result
+    """Not by torch, whose solver for a batch of larger systems waits for the device."""
+    joined, out = torch.cat([systems, targets], 2), systems.new_empty(targets.shape)
+    cuda.launch(_SOURCE, "solve", len(out), joined, out, **_macros(out, out, False, False))
+    return out
 
 
 def combine(frames: Tensor, windows: Tensor, weights: Tensor, root: bool, out: Tensor) -> None:

@@ -57,7 +57,7 @@ def _pool(frames: Tensor, windows: Tensor, method: str, delta: float, dtype: tor
     return out
 
 
-@backend.op
+@backend.kernel_op
 def rank_pool(clips: Tensor, method: str = "ranksvm", *, delta: float = 1.0) -> Tensor:
     """Pool clips (..., T, C, H, W), in levels of 0..255, into float32 (..., C, H, W).
 
@@ -74,7 +74,7 @@ def rank_pool(clips: Tensor, method: str = "ranksvm", *, delta: float = 1.0) -> 
     return _pool(frames, windows, method, delta, torch.float32).view(*clips.shape[:-4], *clips.shape[-3:])
 
 
-@backend.op
+@backend.kernel_op
 def dynamic_images(frames: Tensor, windows: Tensor, method: str = "ranksvm", *, delta: float = 1.0) -> Tensor:
     """Rank-pool windows of `frames` (M, C, H, W) into uint8 pictures (N, C, H, W), without copying frames.
 
@@ -83,5 +83,5 @@ def dynamic_images(frames: Tensor, windows: Tensor, method: str = "ranksvm", *, 
     """
     if frames.ndim != 4 or 0 in frames.shape or windows.ndim != 2:
         raise ValueError(f"Expected (M, C, H, W) and (N, T), not {tuple(frames.shape)} and {tuple(windows.shape)}.")
-    windows = windows.to(frames.device, torch.int64).clamp(0, len(frames) - 1).contiguous()
+    windows = backend.upload(windows.long().clamp(0, len(frames) - 1).contiguous(), frames.device)
     return _pool(frames, windows, method, delta, torch.uint8)

@@ -70,30 +70,50 @@ KERNEL gram(const Pack<In>* frames, const i64* windows, double* out, int packs) 
     }
 }
 
-// One thread per window. `alphas` (N, LENGTH, LENGTH) starts at zero.
-KERNEL rank_svm(const double* grams, double* alphas, double* out, int count, float delta, float tolerance, int sweeps) {
-    const i64 n = (i64)blockIdx.x * blockDim.x + threadIdx.x;
-    if (n >= count) return;
+// A block of one warp for each window. Every lane takes each step, and they share the update of the scores.
+// `alphas` (N, LENGTH, LENGTH) starts at zero.
+KERNEL rank_svm(const double* __restrict__ grams, double* alphas, double* out, float delta, float tolerance, int sweeps) {
+    __shared__ double weights[LENGTH], scores[LENGTH];
+    const i64 n = blockIdx.x;
     const double* gram = grams + n * LENGTH * LENGTH;
-    double weights[LENGTH] = {}, scores[LENGTH] = {};
+    for (int t = LANE; t < LENGTH; t += 32) weights[t] = scores[t] = 0.0;
+    __syncwarp();
     for (int sweep = 0; sweep < sweeps; ++sweep) {
         double worst = 0.0;
         for (int gap = 1; gap < LENGTH; ++gap)
             for (int j = 0, i = gap; i < LENGTH; ++j, ++i) {
-                double& alpha = alphas[(n * LENGTH + gap) * LENGTH + j];
-                const double lack = 1.0 - (scores[i] - scores[j]);
+                double* place = alphas + (n * LENGTH + gap) * LENGTH + j;
+                const double alpha = *place, lack = 1.0 - (scores[i] - scores[j]);
                 const double distance = gram[i * LENGTH + i] - 2.0 * gram[i * LENGTH + j] + gram[j * LENGTH + j];
                 if (distance <= 1e-12 || (alpha == 0.0 && lack <= 0.0) || (alpha == delta && lack >= 0.0)) continue;
                 worst = fmax(worst, fabs(lack));
                 const double next = fmin(fmax(alpha + lack / distance, 0.0), (double)delta), step = next - alpha;
-                alpha = next;
-                weights[i] += step;
-                weights[j] -= step;
-                for (int t = 0; t < LENGTH; ++t) scores[t] += step * (gram[i * LENGTH + t] - gram[j * LENGTH + t]);
+                __syncwarp();
+                if (LANE == 0) *place = next, weights[i] += step, weights[j] -= step;
+                for (int t = LANE; t < LENGTH; t += 32) scores[t] += step * (gram[i * LENGTH + t] - gram[j * LENGTH + t]);
+                __syncwarp();
             }
         if (worst < tolerance) break;
     }
-    for (int t = 0; t < LENGTH; ++t) out[n * LENGTH + t] = weights[t];
+    for (int t = LANE; t < LENGTH; t += 32) out[n * LENGTH + t] = weights[t];
+}
+
+// A block solves one system in place, by Gauss-Jordan elimination. They are symmetric and positive, and so need no
+// pivoting. `systems` (N, LENGTH, LENGTH + 1) hold the targets as their last column.
+KERNEL solve(double* systems, double* out) {
+    constexpr int ROW = LENGTH + 1;
+    double* system = systems + (i64)blockIdx.x * LENGTH * ROW;
+    for (int k = 0; k < LENGTH; ++k) {
+        const int columns = LENGTH - k;
+        const double gain = 1.0 / system[k * ROW + k];
+        for (int cell = threadIdx.x; cell < LENGTH * columns; cell += THREADS) {
+            const int i = cell / columns, j = k + 1 + cell % columns;
+            if (i != k) system[i * ROW + j] -= system[i * ROW + k] * gain * system[k * ROW + j];
+        }
+        __syncthreads();
+    }
+    for (int i = threadIdx.x; i < LENGTH; i += THREADS)
+        out[(i64)blockIdx.x * LENGTH + i] = system[i * ROW + LENGTH] / system[i * ROW + i];
 }
 
 DEVICE Pack<float> weighted_sum(Walk walk, const float* weights) {

@@ -37,7 +37,7 @@ def _warp(
     require_positive(height=height, width=width)
     out = frames.new_empty((count, channels, height, width))
     mask = frames.new_empty((count, int(masked), height, width), dtype=torch.uint8)
-    tensors = frames.contiguous(), _inverses(matrices.to(frames.device), height, width), out, mask
+    tensors = frames.contiguous(), backend.upload(_inverses(matrices, height, width), frames.device), out, mask
     if backend.uses_cuda(frames):
         pack = 4 if width % 4 == 0 else 1
         macros = {"BYTES": frames.dtype == torch.uint8, "ZEROS": border == "zeros", "MASK": masked, "PACK": pack}
@@ -48,7 +48,7 @@ def _warp(
     return out, mask.view(torch.bool)
 
 
-@backend.op
+@backend.kernel_op
 def warp(frames: Tensor, matrices: Tensor, *, size: tuple[int, int] | None = None, border: str = "zeros") -> Tensor:
     """Resample uint8 or float32 frames (N, C, H, W) to (N, C, *size), by default their own size.
 
@@ -58,7 +58,7 @@ def warp(frames: Tensor, matrices: Tensor, *, size: tuple[int, int] | None = Non
     return _warp(frames, matrices, size, border, False)[0]
 
 
-@backend.op
+@backend.kernel_op
 def warp_with_mask(
     frames: Tensor, matrices: Tensor, *, size: tuple[int, int] | None = None, border: str = "zeros"
 ) -> tuple[Tensor, Tensor]:
