@@ -1,7 +1,9 @@
 """What is installed, whether the kernels work, and what limits loading on this machine."""
 
+import importlib
 import itertools
 import platform
+import shutil
 import time
 from collections.abc import Callable
 from importlib import metadata
@@ -25,13 +27,13 @@ from streamvid.upload import Upload
 from streamvid.worker import Decoder
 
 _SAMPLES = 16
-# Each op's kernel on CUDA, a call of it on frames (4, 3, H, W), and the mean difference from the CPU that is allowed.
-_OPS: dict[str, tuple[str, Callable[[Tensor], Tensor], float]] = {
-    "tvl1": ("CuPy", lambda frames: ops.tvl1(frames[:-1], frames[1:]), 0.01),
-    "rank_pool": ("CuPy", lambda frames: ops.dynamic_images(frames, torch.arange(4)[None]), 0.05),
-    "estimate_homographies": ("torch", lambda frames: ops.estimate_homographies(frames[:-1], frames[1:])[0], 0.01),
-    "warp": ("CuPy", lambda frames: ops.warp(frames, (torch.eye(3) + 0.001).expand(4, 3, 3)), 0.05),
-    "kmeans": ("torch", lambda frames: ops.kmeans(frames[:, :, 0].mT, 4).centres, 0.001),
+# A call of each op on frames (4, 3, H, W), and the mean difference from the CPU that is allowed.
+_OPS: dict[str, tuple[Callable[[Tensor], Tensor], float]] = {
+    "tvl1": (lambda frames: ops.tvl1(frames[:-1], frames[1:]), 0.01),
+    "rank_pool": (lambda frames: ops.dynamic_images(frames, torch.arange(4)[None]), 0.05),
+    "estimate_homographies": (lambda frames: ops.estimate_homographies(frames[:-1], frames[1:])[0], 0.01),
+    "warp": (lambda frames: ops.warp(frames, (torch.eye(3) + 0.001).expand(4, 3, 3)), 0.05),
+    "kmeans": (lambda frames: ops.kmeans(frames[:, :, 0].mT, 4).centres, 0.001),
 }
 
 
@@ -43,13 +45,13 @@ def _moving_frames() -> Tensor:
 
 def _check_ops(device: torch.device) -> None:
     frames, wrong = _moving_frames(), []
-    for name, (kernel, call, allowed) in _OPS.items():
+    for name, (call, allowed) in _OPS.items():
         expected = call(frames).float()
         if device.type != "cuda":
-            print(f"  {name:<22} {'torch' if name == 'kmeans' else 'Numba'} on the CPU: runs")
+            print(f"  {name:<22} runs on the CPU")
             continue
         difference = (call(frames.to(device)).float().cpu() - expected).abs().mean().item()
-        print(f"  {name:<22} {kernel} on CUDA: differs from the CPU by {difference:.2g} (allowed: {allowed})")
+        print(f"  {name:<22} on CUDA, differs from the CPU by {difference:.2g} (allowed: {allowed})")
         wrong += [] if difference <= allowed else [name]
     if wrong:
         raise StreamvidError(f"CUDA and the CPU disagree on {', '.join(wrong)}. Use device='cpu', and report this.")
@@ -109,9 +111,14 @@ def examine(device_name: str, shards: list[str]) -> None:
     device = feed.resolve_device(device_name)
     if device.type == "cuda":
         print(f"Device: {device}, {torch.cuda.get_device_name(device)}, CUDA {torch.version.cuda}")
-        print(f"CuPy {cuda.import_cupy().__version__}")
+        if fault := cuda.cupy_fault():
+            raise StreamvidError(f"Ops would use the slower CPU kernels. {fault}")
+        print(f"CuPy {importlib.import_module('cupy').__version__}")
     else:
         print(f"Device: {device}. With no CUDA device in use, there is nothing to check against the CPU.")
+        if device_name == "auto" and shutil.which("nvidia-smi"):
+            built = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
+            print(f"There is an NVIDIA driver, but torch, built {built}, finds no GPU. Do the two match?")
     _check_ops(device)
     if shards:
         _find_limit(Dataset(shards), device)

@@ -1,10 +1,13 @@
 """The choice of device, and the workers that feed it."""
 
+import contextlib
 import functools
+import gc
+import itertools
 import os
 import sys
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from multiprocessing import current_process, get_start_method
 from typing import Any
 
@@ -72,7 +75,7 @@ def _unchanged(reply: Any) -> Any:
 
 
 class _Requests:
-    """The DataLoader's sampler, refilled for each epoch."""
+    """The DataLoader's sampler, which can be refilled."""
 
     pending: Iterable[Request] = ()
 
@@ -80,26 +83,52 @@ class _Requests:
         return iter(self.pending)
 
 
-class Workers:
-    """Answers requests in order, in `count` processes or, with 0, in this one."""
+@contextlib.contextmanager
+def _no_collections() -> Iterator[None]:
+    """So that a forked worker collects nothing before it has frozen what it inherited."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
-    def __init__(self, decoder: Decoder, count: int, *, pin: bool, start_method: str | None) -> None:
-        self._decoder, self._count, self._pin, self._start_method = decoder, count, pin, start_method
+
+class Workers:
+    """Answers requests in order, in `count` processes or, with 0, in this one. For CUDA, replies are pinned."""
+
+    def __init__(self, decoder: Decoder, count: int, *, device: torch.device, start_method: str | None) -> None:
+        self._decoder, self._count, self._start_method = decoder, count, start_method
+        self._gpu = device.index if device.type == "cuda" else None
         self._requests = _Requests()
         self._pool: Any = None
+        self._replies: Iterator[Any] = iter(())  # With no processes, the requests.
         self._inbox = Inbox()
+
+    @contextlib.contextmanager
+    def _on_device(self) -> Iterator[None]:
+        """Pinning and NVDEC use the thread's current context, and would open one on GPU 0."""
+        if self._gpu is None:
+            yield
+            return
+        with torch.cuda.device(self._gpu):
+            torch.cuda.current_stream().query()  # A new thread has no context until its first call.
+            yield
 
     def answer(self, request: Request) -> Reply:
         """Decode in this process."""
-        reply = self._decoder[request]
-        return reply.pin_memory() if self._pin else reply
+        with self._on_device():
+            reply = self._decoder[request]
+            return reply if self._gpu is None else reply.pin_memory()
 
-    def replies(self, requests: Iterable[Request], *, look_ahead: bool) -> Generator[Reply, None, None]:
-        """Processes live on for the next epoch if this runs to its end, and stop if it is closed early."""
+    def start(self, epochs: Iterable[Iterable[Request]], *, look_ahead: bool) -> None:
+        """Drop what is under way, and work through these. Processes run ahead of `take`, also into the next epoch."""
         if look_ahead:
-            requests = _with_hints(requests, max(self._count, 1))
+            epochs = map(functools.partial(_with_hints, workers=max(self._count, 1)), epochs)
+        requests = itertools.chain.from_iterable(epochs)
         if not self._count:
-            yield from map(self.answer, requests)
+            self._replies = requests
             return
         if self._pool is None:
             self._decoder.close()  # Its threads would not survive a fork.
@@ -111,24 +140,23 @@ class Workers:
                 num_workers=self._count,
                 collate_fn=_unchanged,
                 worker_init_fn=functools.partial(Decoder.start_worker, id(self._inbox)),
-                pin_memory=self._pin,
+                pin_memory=self._gpu is not None,
                 multiprocessing_context=self._start_method or _default_start_method(),
                 generator=torch.Generator(),  # Or it would draw from the global one.
                 prefetch_factor=REQUESTS_PER_WORKER,
                 persistent_workers=True,
             )
         self._requests.pending = requests
-        try:
-            yield from self._pool
-        except BaseException:
-            self.close()
-            raise
-        finally:
-            self._requests.pending = ()
+        with self._on_device(), _no_collections():
+            self._replies = iter(self._pool)
+
+    def take(self) -> Reply:
+        """The reply to the next request."""
+        return next(self._replies) if self._count else self.answer(next(self._replies))
 
     def close(self) -> None:
         self._decoder.close()
-        pool, self._pool = self._pool, None
+        pool, self._pool, self._replies, self._requests.pending = self._pool, None, iter(()), ()
         # A traceback may hold the iterator for a long time, so its destructor is not waited for.
         if pool is not None and pool._iterator is not None:
             pool._iterator._shutdown_workers()

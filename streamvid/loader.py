@@ -1,10 +1,12 @@
 """The loader: plan, decode, move to the device, derive."""
 
 import contextlib
+import functools
 import itertools
 import logging
 import math
 import operator
+import time
 import weakref
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -25,10 +27,19 @@ from streamvid.sampling import Plan, Sampler, Size, Step, generator
 from streamvid.transforms.context import Transform
 from streamvid.transforms.pipeline import Outputs, Pipeline
 from streamvid.upload import Upload
+from streamvid.video import nvdec
 from streamvid.worker import Decoder
 
 STATE_VERSION = 1
 _UNKNOWN_VIDEO = {"frames": 300, "height": 720, "width": 1280}  # Assumed of videos that streamvid did not pack.
+
+
+def _requests(dataset: Dataset, plan: Plan, size: int, epoch: int, position: int) -> Iterator[Request]:
+    """An epoch's batches from `position` on, in pieces of `size` samples."""
+    for step in plan.steps(epoch, position):
+        wanted = [Wanted(row, sample, dataset.location(sample)) for row, sample in enumerate(step.samples)]
+        for first in range(0, len(wanted), size):
+            yield Request(epoch, wanted[first : first + size])
 
 
 class Loader:
@@ -82,15 +93,19 @@ class Loader:
         if decoder not in ("cpu", "nvdec") or (decoder == "nvdec" and (workers or self.device.type != "cuda")):
             raise InputError("decoder must be 'cpu', or 'nvdec' with a CUDA device and no workers.")
         planes = backend.uses_cuda(torch.empty(0, device=self.device))
-        nvdec = self.device.index if decoder == "nvdec" else None
-        self._decoder = Decoder(sampler, self._pipeline.framing, seed, shuffle, planes=planes, nvdec=nvdec)
+        if decoder == "nvdec":
+            nvdec.require()
+        gpu = self.device.index if decoder == "nvdec" else None
+        self._decoder = Decoder(sampler, self._pipeline.framing, seed, shuffle, planes=planes, nvdec=gpu)
         if workers is None:
             workers = 0 if decoder == "nvdec" else feed.default_workers()
         self._request_size = self._samples_per_request(workers, prefetch_bytes)
         workers = min(workers, len(self) * -(-batch_size // self._request_size))
-        self._workers = feed.Workers(self._decoder, workers, pin=self.device.type == "cuda", start_method=start_method)
+        self._workers = feed.Workers(self._decoder, workers, device=self.device, start_method=start_method)
         self._on_error, self._error_budget, self._errors = on_error, error_budget, 0
         self._epoch, self._position, self._begun = 0, 0, False
+        self._workers_at: tuple[int, int] | None = None  # The epoch and position that the workers have run ahead to.
+        self._waited = 0.0
         self._iteration: weakref.ref[Generator[Batch, None, None]] | None = None
 
     def _samples_per_request(self, workers: int, prefetch_bytes: int) -> int:
@@ -121,6 +136,11 @@ class Loader:
     def remaining(self) -> int:
         """The batches left in `epoch`."""
         return self._plan.length(self._position)
+
+    @property
+    def wait_seconds(self) -> float:
+        """The time so far spent waiting for decoded frames. Copying and transforming them does not count."""
+        return self._waited
 
     def set_epoch(self, epoch: int) -> None:
         """Make `epoch` the next to be iterated. A state that was just loaded for that epoch keeps its place."""
@@ -175,35 +195,44 @@ class Loader:
         if self._begun:
             self._epoch, self._position = self._epoch + 1, 0
         self._begun, self._errors = True, 0
-        epoch, size = self._epoch, self._request_size
-        steps, steps_to_request = itertools.tee(self._plan.steps(epoch, self._position))
-        requests = (
-            Request(
-                epoch,
-                [self._wanted(row, sample) for row, sample in enumerate(step.samples[first : first + size], first)],
-            )
-            for step in steps_to_request
-            for first in range(0, len(step.samples), size)
-        )
-        stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
+        epoch = self._epoch
         # A batch may come in pieces. On the CPU, joining its outputs copies less than joining its frames.
         join = self.device.type != "cpu" or self._pipeline.has_callables
         # On CUDA, the next batch is copied while the model works on this one.
         uploads: deque[tuple[Step, Upload]] = deque()
-        with contextlib.closing(self._workers.replies(requests, look_ahead=self.dataset.is_remote)) as replies:
-            for step in steps:
-                groups = self._groups(step, list(itertools.islice(replies, -(-len(step.samples) // size))))
-                uploads.append((step, Upload(groups, self.device, stream, join=join)))
-                del groups
-                if len(uploads) > (stream is not None):
+        try:
+            with self._waiting():
+                self._start_workers()
+            for step in self._plan.steps(epoch, self._position):
+                with self._waiting():
+                    replies = [self._workers.take() for _ in range(0, len(step.samples), self._request_size)]
+                    groups = self._groups(step, replies)
+                uploads.append((step, Upload(groups, self.device, join=join)))
+                del replies, groups
+                if len(uploads) > (self.device.type == "cuda"):
                     yield self._hand_out(*uploads.popleft())
-            next(replies, None)  # Lets the workers see the end of the epoch, so that they stay for the next.
             while uploads:
                 yield self._hand_out(*uploads.popleft())
+        finally:
+            # A loop that counts its batches leaves after the last, and that too is a whole epoch.
+            self._workers_at = None if self.remaining else (epoch + 1, 0)
+            if self.remaining:
+                self._workers.close()
         self._epoch, self._position, self._begun = epoch + 1, 0, False
 
-    def _wanted(self, row: int, sample: int) -> Wanted:
-        return Wanted(row, sample, self.dataset.location(sample))
+    def _start_workers(self) -> None:
+        """Give them this epoch and all that follow, unless they are there already."""
+        if self._workers_at != (self._epoch, self._position):
+            # Nothing here may refer to the loader, or its workers would outlive it until a garbage collection.
+            requests = functools.partial(_requests, self.dataset, self._plan, self._request_size)
+            epochs = map(requests, itertools.count(self._epoch), itertools.chain([self._position], itertools.repeat(0)))
+            self._workers.start(epochs, look_ahead=self.dataset.is_remote)
+
+    @contextlib.contextmanager
+    def _waiting(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._waited += time.monotonic() - began
 
     def _groups(self, step: Step, replies: list[Reply]) -> list[Group]:
         """The decoded groups of a step. Failures are raised, or replaced and marked in `step.valid`."""
@@ -214,7 +243,9 @@ class Loader:
             while not stand_in.groups:
                 self._tolerate(stand_in.failures[0][1] if stand_in.failures else error)
                 other = (wanted.sample + 1 + int(rng.random() * (len(self.dataset) - 1))) % len(self.dataset)
-                stand_in = self._workers.answer(Request(self._epoch, [self._wanted(wanted.row, other)]))
+                stand_in = self._workers.answer(
+                    Request(self._epoch, [Wanted(wanted.row, other, self.dataset.location(other))])
+                )
             groups += stand_in.groups
         return groups
 
@@ -243,6 +274,7 @@ class Loader:
         """Stop the workers. The loader can still be iterated, which starts new ones."""
         self._stop_iteration()
         self._workers.close()
+        self._workers_at = None
 
     def __enter__(self) -> Self:
         return self

@@ -1,6 +1,7 @@
 """Moving decoded frames onto the device."""
 
 import contextlib
+import functools
 from typing import Any, NamedTuple
 
 import torch
@@ -33,24 +34,32 @@ def _joined(parts: list[Tensor | Planes], device: torch.device) -> Tensor:
     return pixels
 
 
+@functools.cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all epochs and loaders, since torch keeps the memory that a stream has freed for that stream alone."""
+    return torch.cuda.Stream(device)
+
+
 class Upload:
     """Groups on their way to a device, and with `join`, joined where they have one shape.
 
-    On CUDA the copies run on `stream`, beside the model's work.
+    On CUDA the copies run on a stream of their own, beside the model's work.
     """
 
-    def __init__(
-        self, groups: list[Group], device: torch.device, stream: torch.cuda.Stream | None = None, *, join: bool = True
-    ) -> None:
+    def __init__(self, groups: list[Group], device: torch.device, *, join: bool = True) -> None:
         self._device, self._groups = device, list[Uploaded]()
         alike: dict[Any, list[Group]] = {}
         for number, group in enumerate(groups):
             alike.setdefault((group.layout, tuple(group.pixels.shape[1:]) if join else number), []).append(group)
-        with contextlib.nullcontext() if stream is None else torch.cuda.stream(stream):
+        with contextlib.ExitStack() as contexts:
+            if device.type == "cuda":
+                # Leaving a stream selects the device that was current before, which would open a context there.
+                contexts.enter_context(torch.cuda.device(device))
+                contexts.enter_context(torch.cuda.stream(_copy_stream(device)))
             for (layout, _), parts in alike.items():
                 shots = [shot for part in parts for shot in part.shots]
                 self._groups.append(Uploaded(layout, shots, _joined([part.pixels for part in parts], device)))
-        self._copied = None if stream is None else stream.record_event()
+            self._copied = _copy_stream(device).record_event() if device.type == "cuda" else None
 
     def take(self) -> list[Uploaded]:
         """The groups, safe to use on the current stream. The host does not wait."""

@@ -1,6 +1,8 @@
 """A worker's job: a pure function from a list of samples to their uint8 frames."""
 
 import functools
+import gc
+import logging
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -45,17 +47,22 @@ class Job(NamedTuple):
         sampled = self.numbers[self.layout.sampled]
         return Shot(row, sample, source, sampled, self.table.seconds[sampled], self.device_view)
 
-    def fill(self, out: NDArray[np.uint8], nvdec: int | None = None) -> None:
-        """Decode into `out`: RGB of `shape`, or one row of YUV planes for each frame."""
+    def fill(self, out: NDArray[np.uint8], gpu: int | None = None) -> bool:
+        """Decode into `out`: RGB of `shape`, or one row of YUV planes for each frame. Returns whether that is done.
+
+        With `gpu`, only NVDEC is tried, and it does not take every video.
+        """
         slots = defaultdict(list)
         for slot, number in enumerate(self.numbers.tolist()):
             slots[number].append(slot)
-        draw = self.renderer.draw_planes if out.ndim == 2 else self.renderer.draw
-        for number, frame in self.selection.decode(self.video, nvdec):
-            first, *repeats = slots[number]
+        draw, selection = self.renderer.draw_planes if out.ndim == 2 else self.renderer.draw, self.selection
+        frames = selection.decode(self.video) if gpu is None else selection.decode_from_entries(self.video, gpu)
+        for number, frame in frames:
+            first, *repeats = slots.pop(number)
             draw(frame, out[first])
             if repeats:
                 out[repeats] = out[first]
+        return not slots
 
 
 class Decoder(torch.utils.data.Dataset[Reply]):
@@ -73,6 +80,7 @@ class Decoder(torch.utils.data.Dataset[Reply]):
     ) -> None:
         self.sampler, self.framing, self.seed, self.shuffle = sampler, framing, seed, shuffle
         self._planes, self._nvdec = planes, nvdec
+        self._refused: set[tuple[str, str]] = set()  # The codecs and pixel formats that NVDEC has left to the CPU.
         self._blocks = Blocks()
         self._threads: ThreadPoolExecutor | None = None
         self._fetching: dict[tuple[int, int], Future[Job]] = {}
@@ -110,6 +118,9 @@ class Decoder(torch.utils.data.Dataset[Reply]):
 
     @staticmethod
     def start_worker(inbox: int, _: int) -> None:
+        # Garbage of the parent's may hold CUDA memory, and freeing that after a fork aborts the process.
+        gc.freeze()
+        gc.enable()
         worker: Any = torch.utils.data.get_worker_info()
         worker.dataset._blocks = Blocks(inbox)
 
@@ -128,6 +139,15 @@ class Decoder(torch.utils.data.Dataset[Reply]):
             self._decode_group(jobs, reply)
         return reply
 
+    def _fill(self, job: Job, out: NDArray[np.uint8], wanted: Wanted) -> None:
+        if job.fill(out, self._nvdec):
+            return
+        job.fill(out)
+        if (kind := (job.table.codec, job.table.pix_fmt)) not in self._refused:
+            self._refused.add(kind)
+            message = "NVDEC cannot decode %s (%s, %s), so the CPU decodes it, and any others like it."
+            logging.getLogger("streamvid").warning(message, wanted.location.name, *kind)
+
     def _decode_group(self, jobs: deque[tuple[Wanted, Job]], reply: Reply) -> None:
         """Decode jobs of one shape, to RGB or to YUV planes, whichever is fewer bytes to send."""
         layout, shape = jobs[0][1].layout, jobs[0][1].shape
@@ -140,7 +160,7 @@ class Decoder(torch.utils.data.Dataset[Reply]):
             wanted, job = jobs.popleft()  # So that its packets are freed for the next.
             with reply.noting_failure(wanted):
                 out = block.bytes[end : end + size].reshape((shape[0], -1) if as_planes else shape)
-                job.prefetched().fill(out, self._nvdec)
+                self._fill(job.prefetched(), out, wanted)
                 done.append((job.shot(wanted.row, wanted.sample, wanted.location.source), end, crop))
                 end += size
         if done:

@@ -10,6 +10,7 @@ from hypothesis import settings
 import streamvid as sv
 from shards_tool.__main__ import main as shards_tool
 from streamvid.ops import backend, cuda
+from streamvid.video import nvdec
 from tests.support import cuda_host, videos
 from tests.support.commands import succeeds
 
@@ -18,12 +19,31 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--require-cuda", action="store_true", help="fail, rather than skip, CUDA tests with no GPU")
+    parser.addoption("--require-cuda", action="store_true", help="fail the GPU's tests that would be skipped")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
-        (pytest.fail if item.config.getoption("--require-cuda") else pytest.skip)("no CUDA device")
+    if _needs_a_gpu(item) and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+    if _needs_a_gpu(item) and (fault := cuda.cupy_fault()):
+        pytest.skip(fault)
+    if item.get_closest_marker("nvdec"):
+        try:
+            nvdec.require()
+        except sv.InputError as error:
+            pytest.skip(str(error))
+
+
+def _needs_a_gpu(item):
+    return item.get_closest_marker("cuda") or item.get_closest_marker("nvdec")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and _needs_a_gpu(item) and item.config.getoption("--require-cuda"):
+        report.outcome, report.longrepr = "failed", report.longrepr[2]
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -67,7 +67,7 @@ class Training:
         self._stop = StopRequest()
         self._unread = torch.zeros(3, device=ranks.device)  # Totals that are still on the device.
         self._saved_at = self._plotted_at = self._epoch_began = time.monotonic()
-        self._waited, self._save_due = 0.0, False
+        self._waited_before, self._save_due = train.wait_seconds, False
 
     def run(self, max_steps: int | None = None, save_every: int | None = None) -> int | None:
         """Train to the recipe's last epoch or to `max_steps` in all. Returns the signal that stopped it, if any."""
@@ -106,7 +106,6 @@ class Training:
             except (RuntimeError, OSError, EOFError):  # The signal has ended the workers too.
                 if self._stop.signal is None:
                     raise
-            self._waited += time.monotonic() - began
             stop, self._save_due = self._ranks.any(
                 self._stop.signal is not None, began - self._saved_at > _SAVE_SECONDS
             )
@@ -118,7 +117,7 @@ class Training:
 
     def _train_epoch(self, last_step: int, save_every: int | None, bar: tqdm) -> None:
         train, progress = self._train, self._progress
-        self._epoch_began, self._waited = time.monotonic(), 0.0
+        self._epoch_began, self._waited_before = time.monotonic(), train.wait_seconds
         for batch in self._batches(train):
             self._unread += self._stepper.step(batch, progress.step, self._rate(len(train) - train.remaining - 1))
             progress.step, progress.loader = progress.step + 1, train.state_dict()
@@ -165,7 +164,7 @@ class Training:
             "train_loss": loss / max(samples, 1),
             "train_top1": right / max(samples, 1),
             "lr": self._stepper.optimizer.param_groups[0]["lr"],
-            "data_wait": self._waited / max(seconds, 1e-9),
+            "data_wait": (self._train.wait_seconds - self._waited_before) / max(seconds, 1e-9),
             "seconds": seconds,
         }
 

@@ -22,6 +22,7 @@ class Stepper:
         self.model, self._recipe, self._ranks = model, recipe, ranks
         self.batch_size = -(-recipe.batch_size // ranks.count)
         self.optimizer = recipe.make_optimizer(model.parameters())
+        self._start_momentum()
         self._scaler = torch.GradScaler(enabled=ranks.autocast().fast_dtype == torch.float16)
         self._network: nn.Module = model
         if ranks.count > 1:
@@ -32,6 +33,13 @@ class Stepper:
             # Training never reads batch norm's statistics, so they are shared before validation and not at each step.
             self._network.broadcast_buffers = False
         self._forward = torch.compile(self._network) if compiled else self._network
+
+    def _start_momentum(self) -> None:
+        """If its first step overflows and is skipped, a fused SGD leaves its momentum uninitialised."""
+        if isinstance(self.optimizer, torch.optim.SGD):
+            for parameter in self.model.parameters():
+                if self.optimizer.state[parameter].get("momentum_buffer") is None:
+                    self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
     def step(self, batch: sv.Batch, number: int, rate: float) -> Tensor:
         """Learn from a batch. Returns its summed loss, right answers and samples, without waiting for them."""
@@ -67,5 +75,8 @@ class Stepper:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.optimizer.load_state_dict(state["optimizer"])
+        for group in self.optimizer.param_groups:  # The run may have begun on another device.
+            group["fused"] = self.optimizer.defaults["fused"]
+        self._start_momentum()
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])

@@ -1,6 +1,11 @@
 // Prepended to every kernel file. Grids and blocks are one-dimensional.
 
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+// Only a larger block can run out of registers. Without the 1, the assembler spills them to fit more blocks.
+#if THREADS > 256
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 1)
+#else
+#define KERNEL extern "C" __global__ void
+#endif
 #define DEVICE __device__ __forceinline__
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 #define LANE ((int)threadIdx.x % 32)

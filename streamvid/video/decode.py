@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import BinaryIO, cast
 
 import av
-from av.codec.hwaccel import HWAccel
 
-from streamvid.errors import InputError, VideoError
+from streamvid.errors import VideoError
+from streamvid.video import nvdec
 from streamvid.video.container import configure, open_video
 from streamvid.video.table import FrameTable
 
@@ -57,14 +57,13 @@ def _packets(file: BinaryIO, table: FrameTable, run: _Run) -> Iterator[av.Packet
     yield None
 
 
-def _new_decoder(table: FrameTable, nvdec: int | None) -> av.VideoCodecContext:
-    gpu = None if nvdec is None else HWAccel("cuda", str(nvdec), allow_software_fallback=True)
-    try:
-        decoder = cast(av.VideoCodecContext, av.CodecContext.create(table.codec, "r", gpu))
-    except (av.FFmpegError, RuntimeError) as error:
-        if gpu is None:
-            raise
-        raise InputError(f"NVDEC cannot decode {table.codec} here ({error}). Use decoder='cpu'.") from None
+def _new_decoder(table: FrameTable, gpu: int | None) -> av.VideoCodecContext | None:
+    if gpu is None:
+        decoder = cast(av.VideoCodecContext | None, av.CodecContext.create(table.codec, "r"))
+    else:
+        decoder = nvdec.new_decoder(table, gpu)
+    if decoder is None:
+        return None
     configure(decoder)
     decoder.width, decoder.height = table.width, table.height
     decoder.colorspace, decoder.color_range = table.colorspace, table.color_range
@@ -87,26 +86,25 @@ class Selection:
         offset, size = self._table.offsets.item, self._table.sizes.item
         return [(offset(run.first), offset(run.last) + size(run.last)) for run in self._runs]
 
-    def decode_from_entries(self, file: BinaryIO, nvdec: int | None = None) -> Iterator[tuple[int, av.VideoFrame]]:
-        """Those of the frames that a bare decoder gives when fed from the table's entry points."""
-        if not self._runs:
-            return
+    def decode_from_entries(self, file: BinaryIO, gpu: int | None = None) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Those of the frames that a bare decoder gives when fed from the table's entry points; with `gpu`, NVDEC."""
         with contextlib.suppress(av.FFmpegError, av.codec.codec.UnknownCodecError):
-            decoder = _new_decoder(self._table, nvdec)
+            if not self._runs or (decoder := _new_decoder(self._table, gpu)) is None:
+                return
             for run in self._runs:
                 decoder.flush_buffers()
                 awaited = dict(run.frames)
                 for packet in _packets(file, self._table, run):
                     for frame in decoder.decode(packet):
                         if (number := awaited.pop(frame.pts, None)) is not None:  # type: ignore[arg-type]
-                            yield number, frame
+                            yield number, frame if gpu is None else nvdec.as_stored(frame, self._table)
                     if not awaited:
                         break
 
-    def decode(self, file: BinaryIO, nvdec: int | None = None) -> Iterator[tuple[int, av.VideoFrame]]:
+    def decode(self, file: BinaryIO) -> Iterator[tuple[int, av.VideoFrame]]:
         """Yield (number, frame) once for each distinct number: the frame that a sequential decode gives there."""
         missing = set(self._numbers)
-        for number, frame in self.decode_from_entries(file, nvdec):
+        for number, frame in self.decode_from_entries(file):
             missing.remove(number)
             yield number, frame
         if not missing:

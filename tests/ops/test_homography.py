@@ -146,6 +146,46 @@ def test_the_cuda_path_equals_the_cpu(with_cuda_kernels, size):
     assert a_ok == b_ok and oracles.corner_error(a[0], b[0], size) < 0.02
 
 
+@pytest.mark.parametrize(("sources", "targets", "size"), [(1, 1, 1), (130, 257, 33), (129, 5, 128)])
+def test_cuda_matching_takes_any_features_and_breaks_ties_as_the_cpu(with_cuda_kernels, sources, targets, size):
+    generator = torch.Generator().manual_seed(0)
+    words = torch.randint(-40, 41, (60, size), generator=generator) * (torch.arange(60) % 9 > 0)[:, None]
+
+    def features(slots):  # With repeats and unused slots, and not in float32.
+        points = torch.rand(2, slots, 2, generator=generator)
+        return ops.Features(points, words[torch.randint(60, (2, slots), generator=generator)].double())
+
+    pair = features(sources), features(targets)
+    expected, found = ops.match_features(*pair), with_cuda_kernels(ops.match_features, *pair)
+    assert torch.equal(expected.valid, found.valid) and (size == 1 or found.valid.any())
+    for ours, theirs in zip(found[:2], expected[:2], strict=True):
+        assert torch.equal(ours[found.valid], theirs[found.valid])
+
+
+@pytest.mark.parametrize("slots", [1, 45, 500])
+def test_cuda_ransac_equals_the_cpu_on_good_mirrored_empty_and_broken_matches(with_cuda_kernels, slots):
+    rng, truth = np.random.default_rng(0), moved(0)[2]
+    source = rng.uniform(0, 255, (6, slots, 2))
+    target = cv2.perspectiveTransform(source, truth) + rng.normal(0, 0.1, source.shape)
+    target[:, ::3] = rng.uniform(0, 255, target[:, ::3].shape)
+    target[1, :, 0], target[2], source[3], target[4, 30:] = 455 - target[1, :, 0], np.nan, 7, np.nan
+    valid = torch.arange(slots) < torch.tensor([slots] * 4 + [30, 0])[:, None]
+    matches = ops.Matches(torch.tensor(source), torch.tensor(target), valid)
+    expected, found = ops.fit_homographies(matches, SIZE), with_cuda_kernels(ops.fit_homographies, matches, SIZE)
+    assert found.ok.tolist() == expected.ok.tolist() == [slots > 1, False, False, False, slots > 1, False]
+    assert torch.equal(found.inlier_share[found.ok], expected.inlier_share[found.ok])
+    for ours, theirs, ok in zip(found.matrices, expected.matrices, found.ok, strict=True):
+        assert oracles.corner_error(ours, theirs, SIZE) < 0.01
+        assert oracles.corner_error(ours, truth if ok else np.eye(3), SIZE) < 1
+
+
+def test_features_and_matches_of_the_wrong_shape_are_refused():
+    with pytest.raises(ValueError, match="Features must be"):
+        ops.match_features(*[ops.Features(torch.zeros(1, 5, 2), torch.zeros(1, 6, 8))] * 2)
+    with pytest.raises(ValueError, match="Matches must be"):
+        ops.fit_homographies(ops.Matches(torch.zeros(1, 5, 2), torch.zeros(1, 5, 2), torch.ones(1, 6).bool()), SIZE)
+
+
 def test_the_camera_path_follows_a_pan_far_out_of_the_first_view():
     wall = tensor(scene(140, 700))
     path, ok = ops.camera_path(
@@ -181,6 +221,19 @@ def test_d2net_finds_a_peak_between_cells_and_ignores_a_ridge(tmp_path, trunk_we
     maps = torch.stack([9 - (x - 4.3) ** 2 - (y - 6.8) ** 2, 9 - (x - 14) ** 2 - 0.05 * (y - 5) ** 2]).relu()[None]
     found = ops.D2Net(tmp_path / "weights.pth").keypoints(maps)
     torch.testing.assert_close(found.points[found.descriptors.any(2)], 4 * torch.tensor([[4.3, 6.8]]) + 1.5)
+
+
+def test_d2net_runs_under_fp32_precision_and_leaves_it_alone(tmp_path, trunk_weights):
+    torch.save({f"features.{key}": value for key, value in trunk_weights.items()}, tmp_path / "weights.pth")
+    network, frame = ops.D2Net(tmp_path / "weights.pth"), tensor(scene(48, 64))
+    expected = network(frame)
+    torch.backends.fp32_precision = "ieee"
+    try:
+        torch.testing.assert_close(network(frame), expected)
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+    finally:
+        torch.backends.fp32_precision = "none"
+    assert torch.backends.cudnn.allow_tf32
 
 
 def test_d2net_names_a_file_that_is_not_weights(tmp_path):

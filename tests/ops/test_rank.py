@@ -66,6 +66,7 @@ def test_a_constant_picture_is_mid_grey(method, frames):
 
 @pytest.mark.parametrize(("method", "length", "size", "dtype"), [
     ("ranksvm", 7, (20, 30), torch.uint8), ("svr", 19, (5, 7), torch.float32), ("approximate", 1, (1, 1), torch.uint8),
+    ("ranksvm", 35, (4, 6), torch.float32), ("svr", 70, (4, 4), torch.uint8), ("svr", 1, (2, 2), torch.uint8),
 ])  # fmt: skip
 def test_cuda_kernels_equal_the_cpu(with_cuda_kernels, method, length, size, dtype):
     clips = torch.stack([clip(length, size, seed) for seed in range(2)]).to(dtype)
@@ -75,6 +76,19 @@ def test_cuda_kernels_equal_the_cpu(with_cuda_kernels, method, length, size, dty
     )
     arguments = clips[0], torch.arange(length).flip(0)[None], method
     assert (with_cuda_kernels(ops.dynamic_images, *arguments).int() - ops.dynamic_images(*arguments)).abs().max() <= 1
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_cuda_kernels_read_a_dlpack_slice_at_any_address(with_cuda_kernels, dtype):
+    frames = clip(7, (20, 30)).contiguous().to(dtype)
+
+    def pool(padded):
+        shifted = torch.from_dlpack(padded[1:])
+        assert shifted.storage_offset() == 0 and shifted.data_ptr() % (4 * shifted.element_size())
+        return ops.rank_pool(shifted.view(frames.shape), "approximate")
+
+    found = with_cuda_kernels(pool, torch.cat([frames.new_zeros(1), frames.flatten()]))
+    torch.testing.assert_close(found, ops.rank_pool(frames, "approximate"), rtol=0, atol=2e-3)
 
 
 def test_wrong_input_is_named():

@@ -63,9 +63,12 @@ class Recipe(ABC):
         return [TestView((i + 0.5) / clips, place) for i in range(clips) for place in range(crops or self.test_crops)]
 
     def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+        parameters = list(parameters)
         if self.optimizer == "adamw":
             return torch.optim.AdamW(parameters, self.lr, weight_decay=self.weight_decay, fused=True)
-        return torch.optim.SGD(parameters, self.lr, momentum=0.9, weight_decay=self.weight_decay)
+        # Only a fused step can be skipped after a float16 overflow without the host waiting to learn of it.
+        fused = parameters[0].is_cuda
+        return torch.optim.SGD(parameters, self.lr, momentum=0.9, weight_decay=self.weight_decay, fused=fused)
 
     def rate(self, epoch: float, losses: Sequence[float]) -> float:
         """The learning rate at a fractional epoch, given the finished epochs' validation losses."""
