@@ -132,7 +132,8 @@ def test_only_the_chosen_device_gets_a_context(few, request):
 
 class Collecting(sv.Clip):
     def choose(self, *args):
-        gc.collect()
+        if torch.utils.data.get_worker_info():
+            gc.collect()
         return super().choose(*args)
 
 
