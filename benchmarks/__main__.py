@@ -14,7 +14,7 @@ from benchmarks.measure import Row, cores
 from streamvid import InputError, cli
 from streamvid.feed import resolve_device
 
-_PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
+_DOCS = Path(__file__).parent.parent / "docs"
 
 Suite = Callable[[Inputs], Iterator[Row]]
 HEADLINE: list[Suite] = [
@@ -32,8 +32,10 @@ def _run(options: argparse.Namespace) -> None:
         raise InputError(f"There is no suite {min(unknown)}. The suites: {', '.join(SUITES)}.")
     if options.publish:
         saved = report.load(options.publish)
-        _PAGE.write_text(report.with_tables(_PAGE.read_text(encoding="utf-8"), saved), encoding="utf-8")
-        report.draw([row for suite in HEADLINE for row in saved[suite.__name__]], _PAGE.with_suffix(".png"))
+        for page in _DOCS / "benchmarks.md", _DOCS / "gpu.md":
+            page.write_text(report.with_tables(page.read_text(encoding="utf-8"), saved), encoding="utf-8")
+        if all(suite.__name__ in saved for suite in HEADLINE):
+            report.draw([row for suite in HEADLINE for row in saved[suite.__name__]], _DOCS / "benchmarks.png")
         return
     chosen = {name: SUITES[name] for name in options.suites or [suite.__name__ for suite in SPEED]}
     if (device := resolve_device(options.device)).type == "cuda":

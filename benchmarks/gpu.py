@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,11 +14,13 @@ from torch import Tensor
 import streamvid as sv
 from benchmarks import eager_flow, oracles
 from benchmarks.inputs import Inputs
-from benchmarks.measure import Rate, Row, race, seconds
+from benchmarks.measure import Row, race, seconds
 from streamvid import ops
 from train.ranks import Ranks
-from train.recipes import PRESETS
+from train.recipes import PRESETS, Recipe
 from train.stepper import Stepper
+
+Contender = tuple[int, Callable[[], object]]
 
 
 def _repeated(items: Tensor, count: int, device: torch.device) -> Tensor:
@@ -37,6 +41,24 @@ def _stages(work: Any, device: torch.device) -> str:
     )
 
 
+def _rows(
+    work: str, ours: Contender, peers: dict[str, Contender], goal: float, device: torch.device, note: str = ""
+) -> Iterator[Row]:
+    """Our rate beside its goal on an H100, and a row for each peer that works here."""
+    working = {}
+    for name, contender in peers.items():
+        try:
+            seconds(contender[1])
+            working[name] = contender
+        except (ImportError, RuntimeError, OSError) as error:
+            print(f"{name} is left out: {error}", file=sys.stderr)
+    rates = race({"ours": ours, **working}, 3)
+    notes = f"goal on an H100: {goal:,.0f}/s", note, _stages(ours[1], device)
+    yield Row(work, rates["ours"], note="; ".join(filter(None, notes)))
+    for name in working:
+        yield Row(work, rates["ours"], name, rates[name])
+
+
 def _kornia_homographies(source: Tensor, target: Tensor) -> None:
     import kornia
 
@@ -47,71 +69,75 @@ def _kornia_homographies(source: Tensor, target: Tensor) -> None:
         ransac(a[0, matches[:, 0], :, 2], b[0, matches[:, 1], :, 2])
 
 
+def _kornia_warps(frames: Tensor, matrices: Tensor) -> None:
+    from kornia.geometry import warp_perspective
+
+    warp_perspective(frames.float(), matrices, (224, 224)).round().byte()
+
+
 def kernels(inputs: Inputs, device: torch.device) -> Iterator[Row]:
-    count = 512 if device.type == "cuda" else 2
+    call, count = functools.partial, 512 if device.type == "cuda" else 2
     clips = _repeated(inputs.action_frames(16, 7), count, device)
     first, second = clips[:, 0].contiguous(), clips[:, 1].contiguous()
-    flow = functools.partial(ops.tvl1, first, second)
-    rates = race({"ours": (count, flow), "eager": (count, lambda: eager_flow.tvl1(first, second))})
+    flow, eager = call(ops.tvl1, first, second), call(eager_flow.tvl1, first, second)
     difference = oracles.endpoint_error(flow()[:16].cpu(), ops.tvl1(first[:16].cpu(), second[:16].cpu()))
-    note = f"target 100,000/s; {difference:.4f} px from the CPU (target 0.01); {_stages(flow, device)}"
-    yield Row("TV-L1, pairs at 112x112", rates["ours"], "the same schedule in eager torch", rates["eager"], 10, note)
+    peers: dict[str, Contender] = {"the same schedule in eager torch": (count, eager)}
+    note = f"{difference:.4f} px from the CPU"
+    yield from _rows("TV-L1, pairs at 112x112", (count, flow), peers, 150_000, device, note)
 
-    source, target = (_repeated(inputs.head_camera_frames(1)[:, t], count, device) for t in (1, 0))
-    fit = functools.partial(ops.estimate_homographies, source, target)
-    rates = race({"ours": (count, fit), "kornia": (2, lambda: _kornia_homographies(source[:2], target[:2]))}, 3)
-    yield Row(
-        "Homographies, frames at 456x256",
-        rates["ours"],
-        "Kornia SIFT and RANSAC",
-        rates["kornia"],
-        20,
-        f"target 20,000/s; {_stages(fit, device)}",
-    )
+    heads = inputs.head_camera_frames(1)
+    source, target = (_repeated(heads[:, t], count, device) for t in (1, 0))
+    fit = call(ops.estimate_homographies, source, target)
+    peers = {"Kornia SIFT and RANSAC": (1, call(_kornia_homographies, source[:1], target[:1]))}
+    yield from _rows("Homographies, pairs at 456x256", (count, fit), peers, 50_000, device)
 
-    windows, matrices, copy = torch.arange(7 * count, device=device).view(-1, 7), fit()[0], torch.empty_like(source)
-    work = {
-        "Rank pooling": (clips.numel() * 8 // 7, lambda: ops.dynamic_images(clips.flatten(0, 1), windows)),
-        "Warp": (2 * source.numel(), lambda: ops.warp(source, matrices)),
-    }
-    rates = race({**work, "copy": (2 * source.numel(), lambda: copy.copy_(source))})
-    for name, (_, call) in work.items():
-        yield Row(f"{name}, bytes read and written", rates[name], "a copy", rates["copy"], 0.5, _stages(call, device))
+    # As in one batch of each paper preset.
+    pool = call(ops.dynamic_images, clips.flatten(0, 1), torch.arange(7 * count, device=device).view(-1, 7))
+    yield from _rows(f"Rank pooling, batches of {count} windows of 7 frames at 112x112", (1, pool), {}, 1000, device)
+    frames, matrices = (_repeated(items, count * 3 // 2, device) for items in (source, fit()[0]))
+    warp = call(ops.warp, frames, matrices, size=(224, 224))
+    peers = {"Kornia": (1, call(_kornia_warps, frames, matrices))}
+    yield from _rows(f"Warps, batches of {len(frames)} frames to 224x224", (1, warp), peers, 1000, device)
+
+
+def head_camera_actions(inputs: Inputs) -> Path:
+    """A folder with a list that cuts 16 overlapping actions from each head-camera clip. Their class is the clip."""
+    (folder := inputs.scratch / "head-camera-actions").mkdir()
+    rows = ["path,label,split,start,end"]
+    for number, path in enumerate(inputs.head_camera_files):
+        (folder / f"{number}.mp4").symlink_to(path.resolve())
+        rows += [f"{number}.mp4,clip{number},train,{step / 20},{step / 20 + 1}" for step in range(16)]
+    (folder / "labels.csv").write_text("\n".join(rows))
+    return folder
+
+
+def _training(work: str, recipe: Recipe, shards: Path, device: torch.device, target: float | None) -> Iterator[Row]:
+    data, steps = sv.Dataset(shards, "train"), 40 if device.type == "cuda" else 1
+    stepper = Stepper(recipe.model(data.label_classes, []).placed(device), recipe, Ranks(device))
+
+    def train(batches: Iterable[sv.Batch]) -> None:
+        for number, batch in enumerate(itertools.islice(batches, steps)):
+            stepper.step(batch, number, 0.0)
+
+    with recipe.loader(data, None, batch_size=recipe.batch_size, drop_last=True, device=device) as loader:
+        live = (batch for _ in itertools.count() for batch in loader)
+        replay = functools.partial(train, itertools.repeat(next(live)))
+        replayed = race({"": (steps, replay)}, 3)[""]
+        # Not in turns: the workers would fill their queues during each replay, and hide their own limit.
+        rate = race({"": (steps, functools.partial(train, live))}, 3)[""]
+        note = f"{torch.cuda.memory_reserved(device) / 1e9:.1f} GB reserved" if device.type == "cuda" else ""
+        yield Row(f"Training steps, {work}", rate, "replayed batches", replayed, target, note)
 
 
 def training(inputs: Inputs, device: torch.device) -> Iterator[Row]:
-    on_gpu = device.type == "cuda"
-    recipe, steps = PRESETS["tcdc"]["paper" if on_gpu else "small"], 40 if on_gpu else 2
-    folder = inputs.repeated(inputs.action_folder, 8 if on_gpu else 1)  # Epochs that keep every worker busy.
-    torch.backends.cudnn.benchmark = True
-    for name, options, target in ("`--resize 128`", ("--resize", 128), 0.85), ("original bytes", (), None):
-        data = sv.Dataset(inputs.shards(folder, *options))
-        model = recipe.model(data.label_classes, []).placed(device)
-        stepper = Stepper(model, dataclasses.replace(recipe, lr=0.0), Ranks(device))
-
-        def train(batches: Iterable[sv.Batch], stepper: Stepper = stepper) -> None:
-            for number, batch in enumerate(itertools.islice(batches, steps)):
-                stepper.step(batch, number, 0.0)
-
-        with recipe.loader(data, None, batch_size=recipe.batch_size, drop_last=True, device=device) as loader:
-            live = (batch for _ in itertools.count() for batch in loader)
-            replayed = itertools.repeat(next(live))
-            rates: dict[str, Rate] = race(
-                {
-                    "live": (steps, functools.partial(train, live)),
-                    "replay": (steps, functools.partial(train, replayed)),
-                },
-                3,
-            )
-            yield Row(f"TCDC training steps, {name}", rates["live"], "replayed batches", rates["replay"], target)
-            if on_gpu and target:
-                peaks = []
-                for _ in range(3):
-                    torch.cuda.reset_peak_memory_stats(device)
-                    held = torch.cuda.memory_allocated(device)
-                    sum(map(len, itertools.islice(live, 10)))
-                    peaks.append(f"{(torch.cuda.max_memory_allocated(device) - held) / 1e9:.2f}")
-                yield Row(
-                    "Transform memory at batch 32",
-                    note=f"peaks of {', '.join(peaks)} GB over three runs (target: under 2)",
-                )
+    presets = {name: recipes["paper" if device.type == "cuda" else "small"] for name, recipes in PRESETS.items()}
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+    else:
+        presets = {name: dataclasses.replace(recipe, batch_size=2) for name, recipe in presets.items()}
+    actions, heads = inputs.action_folder, head_camera_actions(inputs)
+    yield from _training("tcdc, `--resize 128`", presets["tcdc"], inputs.shards(actions, "--resize", 128), device, 0.9)
+    yield from _training(
+        "chunks, `--resize 256`", presets["chunks"], inputs.shards(heads, "--resize", 256), device, 0.9
+    )
+    yield from _training("tcdc, original bytes", presets["tcdc"], inputs.shards(actions), device, None)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import itertools
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -40,12 +41,19 @@ def make_loader(data: sv.Dataset, sampler: sv.Sampler, **options: Any) -> sv.Loa
 
 
 def epoch(loader: sv.Loader) -> tuple[int, Any]:
-    """A contender that runs the same epoch each time."""
+    """A contender that runs the same epoch each time or, with workers, the next.
+
+    Those decode into the following epoch. That is waited for, so each call pays for the start that it gives the next.
+    """
 
     def run() -> None:
-        loader.set_epoch(0)
+        workers: Any = loader._workers
+        if not workers._count:
+            loader.set_epoch(0)
         for _ in loader:
             pass
+        while workers._count and workers._replies._data_queue.qsize() < workers._replies._tasks_outstanding:
+            time.sleep(0.001)
 
     return len(loader.dataset), run
 

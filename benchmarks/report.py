@@ -30,19 +30,24 @@ def line(row: Row) -> str:
     return "| " + " | ".join([row.work, _rate(row.ours), row.peer, _rate(row.theirs), ratio, target, row.note]) + " |"
 
 
-def _tables(rows: list[Row]) -> str:
+def tables(rows: list[Row]) -> str:
     races = [line(row) for row in rows if row.ours]
     facts = [f"| {row.work} | {row.note} |" for row in rows if not row.ours]
-    tables = [[header, *lines] for header, lines in [(HEADER, races), (_FACTS_HEADER, facts)] if lines]
-    return "\n\n".join(map("\n".join, tables))
+    filled = [[header, *lines] for header, lines in [(HEADER, races), (_FACTS_HEADER, facts)] if lines]
+    return "\n\n".join(map("\n".join, filled))
 
 
 def with_tables(page: str, results: dict[str, list[Row]]) -> str:
-    """A page with the results of the named suites between each `<!-- suites: NAME... -->` and `<!-- end -->`."""
+    """A page with the results of the named suites between each `<!-- suites: NAME... -->` and `<!-- end -->`.
+
+    A place stays as it is if `results` has none of its suites.
+    """
 
     def filled(match: re.Match[str]) -> str:
-        rows = [row for suite in match[1].split() for row in results[suite]]
-        return f"<!-- suites: {match[1]} -->\n\n{_tables(rows)}\n\n<!-- end -->"
+        rows = [row for suite in match[1].split() for row in results.get(suite, [])]
+        if not rows:
+            return match[0]
+        return f"<!-- suites: {match[1]} -->\n\n{tables(rows)}\n\n<!-- end -->"
 
     return re.sub(r"<!-- suites: (.*?) -->.*?<!-- end -->", filled, page, flags=re.DOTALL)
 

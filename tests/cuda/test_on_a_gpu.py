@@ -118,7 +118,7 @@ def test_only_the_chosen_device_gets_a_context(few, request):
         command = [sys.executable, "-m", "pytest", "-q", *plugins, request.node.nodeid]
         environment = os.environ | {"STREAMVID_FRESH_PROCESS": "1"}
         result = subprocess.run(command, env=environment, cwd=request.config.rootpath, capture_output=True, text=True)
-        assert "1 passed" in result.stdout, result.stdout
+        assert result.stdout.splitlines()[-1].startswith("1 passed"), result.stdout
         return
     last = torch.cuda.device_count() - 1
     for workers in 1, 0:
