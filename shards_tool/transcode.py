@@ -14,6 +14,7 @@ from av.video.reformatter import Colorspace, VideoReformatter
 
 from streamvid import VideoError
 from streamvid.video import Orientation, open_video, timed_frames
+from streamvid.video.container import check_length
 
 # MPEG-4 at this quantiser decodes 1.5 to 3 times as fast as H.264 of like quality. See docs/packing.md.
 _ENCODER = {"g": "4", "qmin": "2", "qmax": "2", "bf": "0"}
@@ -96,6 +97,8 @@ def transcode(
 
     Only the spans that are in progress are open, so memory does not grow with the recording.
     """
+    if WHOLE in spans:
+        check_length(file)
     waiting = sorted(range(len(spans)), key=lambda number: spans[number], reverse=True)
     running: dict[int, _Clip] = {}
     cuts = [Cut(0, 0.0)] * len(spans)

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamvid.errors import require_positive
+from streamvid.errors import InputError, require_positive
 
+MAX_FRAMES = 1_000_000  # That a sampler may be asked for.
+MAX_STRIDE = 10**9
 _CLOCK_TOLERANCE_SECONDS = 1e-3  # Matroska rounds timestamps to milliseconds.
 
 
@@ -67,6 +69,10 @@ class Sampler:
     def __post_init__(self) -> None:
         runs, length, stride = self.shape(1)
         require_positive(count=runs, length=length, stride=stride)
+        if (frames := int(runs) * int(length)) > MAX_FRAMES:
+            raise InputError(f"A sample of {frames:,} frames is over the limit of {MAX_FRAMES:,}.")
+        if stride > MAX_STRIDE:
+            raise InputError(f"A stride of {stride:,} is over the limit of {MAX_STRIDE:,}.")
         if not 0 <= self.at <= 1:
             raise ValueError(f"at must be from 0 to 1, not {self.at}.")
         if self.fps is not None and not 0 < self.fps <= 1000:
@@ -84,6 +90,8 @@ class Sampler:
         if self.fps is not None:
             count = max(round((seconds[-1] - seconds[0]) * count / max(count - 1, 1) * self.fps), 1)
         layout = Layout(*self.shape(count), neighbours)
+        if layout.length > max(MAX_FRAMES, len(seconds)):
+            raise InputError(f"at {self.fps} fps it gives {layout.length:,} frames; the limit is {MAX_FRAMES:,}")
         span = (layout.length - 1) * layout.stride + 1
         if count < layout.runs * span:
             starts = np.linspace(0, max(count - span, 0), layout.runs).round().astype(np.int64)

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, BinaryIO, NamedTuple, cast
 
 import av
@@ -11,6 +12,9 @@ import numpy as np
 from streamvid.errors import VideoError
 
 MAX_PIXELS = 8192 * 8192
+MAX_PACKETS = 5_000_000
+# What FFmpeg reports when the machine, and not the video, is at fault.
+_MACHINE_FAULTS = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 # Playlist formats are left out: they would make FFmpeg open other files and URLs.
 _FORMATS = "mov,avi,matroska,mpegts,mpeg,flv,ogg,asf,mxf,nut,dv,ivf,h264,hevc,m4v,mpegvideo,yuv4mpegpipe,gif"
 # PyAV 18 fails on a title that is not UTF-8 unless told otherwise. PyAV 19 does not, and has no such argument.
@@ -31,29 +35,69 @@ class _Nameless:
         self.read, self.seek, self.tell = file.read, file.seek, file.tell
 
 
+def _open(file: BinaryIO, **options: str) -> av.container.InputContainer:
+    file.seek(0)
+    options["format_whitelist"] = f"{_FORMATS},{_STILLS}"
+    return av.open(_Nameless(file), "r", options=options, **ANY_METADATA)
+
+
+def _check_size(decoder: av.VideoCodecContext) -> None:
+    if decoder.width * decoder.height > MAX_PIXELS:
+        raise VideoError(f"its {decoder.width}x{decoder.height} frames are over the limit of 8192x8192 pixels")
+
+
+def _check_declared_size(file: BinaryIO) -> None:
+    """A decoder that refuses a size forgets it, so the headers are read again with no decoder allowed."""
+    with contextlib.suppress(av.FFmpegError), _open(file, codec_whitelist="none") as container:
+        stream = container.streams.best("video")
+        if isinstance(stream, av.VideoStream) and stream.codec_context is not None:
+            _check_size(stream.codec_context)
+
+
 @contextlib.contextmanager
 def open_video(file: BinaryIO) -> Iterator[av.VideoStream]:
-    """The main video stream of a seekable file. FFmpeg's errors inside the block become VideoError."""
+    """The main video stream of a seekable file. FFmpeg's errors inside the block become VideoError.
+
+    Those for which the machine is at fault, such as a lack of memory, become OSError.
+    """
     if not file.seek(0, 2):
         raise VideoError("the file is empty")
-    file.seek(0)
-    options = {"format_whitelist": f"{_FORMATS},{_STILLS}", "max_pixels": str(MAX_PIXELS)}
     try:
-        with av.open(_Nameless(file), "r", options=options, **ANY_METADATA) as container:
+        with _open(file, max_pixels=str(MAX_PIXELS)) as container:
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or stream.disposition & av.stream.Disposition.attached_pic:
                 raise VideoError("the file has no video stream")
             decoder = stream.codec_context
             if decoder is None:
                 raise VideoError("FFmpeg has no decoder for its codec")
-            if decoder.width * decoder.height > MAX_PIXELS:
-                raise VideoError(f"its {decoder.width}x{decoder.height} frames are over the limit of 8192x8192 pixels")
+            _check_size(decoder)
             configure(decoder)
-            yield stream
+            try:
+                yield stream
+            except av.FFmpegError:
+                _check_size(decoder)  # The size can rise in mid-stream.
+                raise
     except av.FFmpegError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # From writing, inside the block.
+        if error.errno in _MACHINE_FAULTS:
             raise OSError(error.errno, error.strerror) from None
+        _check_declared_size(file)
         raise VideoError(f"it is damaged or not a video (FFmpeg: {error.strerror})") from None
+
+
+def check_frame_count(count: int) -> None:
+    if count > MAX_PACKETS:
+        raise VideoError(f"it has more than {MAX_PACKETS:,} frames. Cut it into parts")
+
+
+def check_length(file: BinaryIO) -> None:
+    """Refuse a video of too many frames before any is decoded. Packets are counted unless the header rules it out."""
+    if file.seek(0, 2) <= MAX_PACKETS:
+        return
+    with open_video(file) as stream:
+        container = cast(av.container.InputContainer, stream.container)
+        check_frame_count(len(stream.index_entries))
+        if not 0 < (container.duration or 0) / av.time_base * (stream.guessed_rate or 0) < MAX_PACKETS / 2:
+            check_frame_count(sum(packet.size > 0 for packet in islice(container.demux(stream), MAX_PACKETS + 1)))
 
 
 def whole_packets(stream: av.VideoStream, file_size: int) -> Iterator[av.Packet]:

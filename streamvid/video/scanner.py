@@ -12,9 +12,9 @@ from av.video.frame import PictureType
 
 from streamvid.errors import VideoError
 from streamvid.video.bitstream import Splitter, mpeg4_headers
-from streamvid.video.container import Orientation, open_video, whole_packets
+from streamvid.video.container import Orientation, check_frame_count, check_length, open_video, whole_packets
 from streamvid.video.decode import Selection
-from streamvid.video.table import MAX_PACKETS, FrameTable, Ints
+from streamvid.video.table import FrameTable, Ints
 
 _TRIAL_FRAMES = 3  # Frames after each keyframe that must come out right when decoding starts there.
 _MAX_HEADER_BYTES = 16  # Containers put a packet's position up to this far before its data.
@@ -52,8 +52,7 @@ class _Pass:
 
     def _add_packet(self, packet: av.Packet) -> None:
         number = len(self.packet_times)
-        if number == MAX_PACKETS:
-            raise VideoError(f"it has more than {MAX_PACKETS:,} frames. Cut it into parts")
+        check_frame_count(number + 1)
         time = packet.dts if packet.pts is None else packet.pts
         if time is None:
             step = round(1 / ((self.stream.guessed_rate or 25) * (self.stream.time_base or 1)))
@@ -162,6 +161,7 @@ def scan(file: BinaryIO) -> FrameTable:
     if file_size <= _SMALL_BYTES:
         file.seek(0)
         file = io.BytesIO(file.read())
+    check_length(file)
     with open_video(file) as stream:
         full = _Pass(file, stream, file_size)
         table = full.table()

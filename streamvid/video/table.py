@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamvid.errors import VideoError
-from streamvid.video.container import MAX_PIXELS, Orientation
+from streamvid.video.container import MAX_PACKETS, MAX_PIXELS, Orientation
 
-MAX_PACKETS = 5_000_000
 _MAX_BYTES = 7 * 8 * MAX_PACKETS + (1 << 22)
 
 Ints = NDArray[np.int64]

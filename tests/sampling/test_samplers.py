@@ -57,3 +57,13 @@ def test_fps_gives_the_same_time_per_step_at_any_rate(rate, expected):
 def test_wrong_arguments_are_refused(make):
     with pytest.raises(ValueError, match="must be"):
         make()
+
+
+@pytest.mark.parametrize("make", [
+    lambda: sv.Clip(10**9), lambda: sv.Segments(10**9), lambda: sv.Bursts(10**5, 10**5),
+    lambda: sv.EveryFrame(10**9), lambda: sv.Clip(2, 10**30),
+    lambda: sv.EveryFrame(fps=1000).choose(np.array([0, 1e7]), None),
+])  # fmt: skip
+def test_a_huge_sample_is_refused_before_anything_is_allocated(make):
+    with pytest.raises(sv.InputError, match="limit"):
+        make()
