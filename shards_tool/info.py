@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamvid.cli import printable
 from streamvid.shards import Patterns, read_indexes
 
 
@@ -57,7 +58,7 @@ def info(shards: Patterns) -> dict[str, Any]:
 
 def _listed(counts: dict[str, int], most: int = 12) -> str:
     ranked = Counter({name: count for name, count in counts.items() if count}).most_common()
-    shown = ", ".join(f"{name if name.isprintable() else ascii(name)} {count:,}" for name, count in ranked[:most])
+    shown = ", ".join(f"{name} {count:,}" for name, count in ranked[:most])
     return shown + (f" and {len(ranked) - most:,} more (see --json)" if len(ranked) > most else "")
 
 
@@ -71,4 +72,4 @@ def as_text(facts: dict[str, Any]) -> str:
     for name in ("frames", "seconds") if "frames" in facts else ():
         lines[name.title()] = ", ".join(f"{measure} {round(value, 1):,.10g}" for measure, value in facts[name].items())
     lines |= {name.title(): _listed(facts[name]) for name in ("sizes", "codecs") if name in facts}
-    return "\n".join(f"{title:<12} {value}" for title, value in lines.items())
+    return "\n".join(printable(f"{title:<12} {value}") for title, value in lines.items())

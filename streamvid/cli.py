@@ -1,13 +1,27 @@
 """What the project's commands share: help that shows defaults, and errors without tracebacks."""
 
 import argparse
+import io
 import math
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 from streamvid.errors import StreamvidError
+
+# Control codes, marks that turn the direction of text, and the bytes of names that are not UTF-8.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    """One line of text, with all that a terminal would obey or could not show written as an escape."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def _failure(message: str) -> NoReturn:
+    sys.exit("\n".join(map(printable, f"error: {message}".split("\n"))))
 
 
 class _Help(argparse.RawDescriptionHelpFormatter):
@@ -50,14 +64,16 @@ positive = number(int, 1)
 
 def run(command: Callable[[], object]) -> None:
     """Run a command. Expected failures end the process with one message."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the terminal's encoding lacks.
     try:
         command()
     except StreamvidError as error:
-        sys.exit(f"error: {error}")
+        _failure(str(error))
     except BrokenPipeError:
         sys.exit(141)
     except OSError as error:
-        sys.exit(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.")
+        _failure(f"{f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.")
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)

@@ -22,11 +22,8 @@ def as_list(patterns: Patterns) -> list[str]:
     return [os.fspath(one) for one in ([patterns] if isinstance(patterns, str | os.PathLike) else patterns)]
 
 
-def _expand_ranges(pattern: str) -> list[str]:
-    if not pattern:
-        raise ShardError("The pattern of shards is empty.")
-    if os.path.lexists(pattern):
-        return [pattern]
+def expand_braces(pattern: str) -> list[str]:
+    """The names that a pattern's ranges and choices stand for."""
     names = None
     if all(abs(int(last) - int(first)) < MAX_SHARDS for first, last in _RANGE.findall(pattern)):
         try:
@@ -38,12 +35,29 @@ def _expand_ranges(pattern: str) -> list[str]:
     return names
 
 
+def _literal_start(pattern: str) -> tuple[str, str]:
+    """The longest start of a pattern that is a folder, which is text whatever marks its name holds, and the rest."""
+    end = 0
+    for separator in re.finditer(rf"[/{re.escape(os.sep)}]", "" if is_url(pattern) else pattern):
+        if not os.path.isdir(pattern[: separator.end()]):  # noqa: PTH112  (Path.is_dir raises for a long name.)
+            break
+        end = separator.end()
+    return pattern[:end], pattern[end:]
+
+
+def _expand_ranges(pattern: str) -> list[str]:
+    if not pattern:
+        raise ShardError("The pattern of shards is empty.")
+    if os.path.lexists(pattern):
+        return [pattern]
+    folder, rest = _literal_start(pattern)
+    return [folder + name for name in expand_braces(rest)]
+
+
 def _is_glob(name: str) -> bool:
     if is_url(name):
         return not is_http(name) and "*" in name
-    return re.search(
-        r"[*?[]", Path(name).name if Path(name).parent.is_dir() else name
-    ) is not None and not os.path.lexists(name)
+    return re.search(r"[*?[]", name) is not None
 
 
 def globs(patterns: Patterns) -> list[tuple[str, bool]]:
@@ -52,8 +66,11 @@ def globs(patterns: Patterns) -> list[tuple[str, bool]]:
     for name in itertools.chain.from_iterable(map(_expand_ranges, as_list(patterns))):
         if not is_url(name) and any(Path(name).glob("*.tar")):
             found.append((str(Path(glob.escape(name), "*.tar")), True))
+        elif _is_glob(name) and not os.path.lexists(name):
+            folder, rest = _literal_start(name)
+            found.append((glob.escape(folder) + rest, True) if _is_glob(rest) else (name, False))
         else:
-            found.append((name, _is_glob(name)))
+            found.append((name, False))
     return found
 
 
