@@ -7,31 +7,37 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from shards_tool import pack_options
 from streamvid import cli
 from streamvid.machine import usable_cores
 
 
 def _pack(options: argparse.Namespace) -> None:
-    from shards_tool.layouts import read_folder
+    from shards_tool.layouts import Earlier, read_folder
     from shards_tool.pack import pack
+    from streamvid.shards import Staging, read_indexes
 
-    listing = read_folder(
-        options.folder, splits=options.splits, annotations=options.annotations or (), skip_missing=options.skip_bad
-    )
-    classes = ", ".join(f"{len(names)} {label} labels" for label, names in listing.classes.items()) or "no labels"
-    print(f"Layout: {listing.layout}; {len(listing.entries):,} videos, {classes}.", *listing.notes, sep="\n")
-    pattern = pack(
-        options.folder,
-        listing,
-        options.out,
-        workers=options.workers,
-        shards=options.shards,
-        resize=options.resize,
-        part=options.part or (0, 1),
-        overwrite=options.overwrite,
-        skip_bad=options.skip_bad,
-    )
-    print(f"Stream them with: --stream {shlex.quote(pattern)}")
+    part = options.part or (0, 1)
+    with Staging(options.out, part=part, overwrite=options.overwrite, overwrite_option="--overwrite") as staging:
+        earlier = None
+        if options.keep_splits is None:
+            earlier = Earlier.in_folder(options.out, in_parts=part[1] > 1)
+        elif options.keep_splits != "none":
+            earlier = Earlier.of(options.keep_splits, read_indexes(options.keep_splits))
+        listing = read_folder(
+            options.folder,
+            splits=options.splits,
+            annotations=options.annotations,
+            skip_missing=options.skip_bad,
+            choices=pack_options.choices(options),
+            earlier=earlier,
+        )
+        classes = ", ".join(f"{len(names)} {label} labels" for label, names in listing.classes.items()) or "no labels"
+        print(f"Layout: {listing.layout}; {len(listing.entries):,} videos, {classes}.")
+        print(*map(cli.printable, listing.notes), sep="\n", flush=True)
+        sizes = {"workers": options.workers, "shards": options.shards, "resize": options.resize}
+        pattern = pack(options.folder, listing, staging, skip_bad=options.skip_bad, earlier=earlier, **sizes)
+    print(f"Stream them with: --stream {cli.printable(shlex.quote(pattern))}")
 
 
 def _info(options: argparse.Namespace) -> None:
@@ -54,13 +60,6 @@ def _unpack(options: argparse.Namespace) -> None:
     data = Dataset(options.pattern, options.split)
     unpack(data, options.out)
     print(f"Wrote {len(data):,} videos to {options.out}.")
-
-
-def _part(text: str) -> tuple[int, int]:
-    part, _, parts = text.partition("/")
-    if not (part.isdecimal() and parts.isdecimal() and int(part) < int(parts)):
-        raise argparse.ArgumentTypeError(f"expected I/N with I from 0 to N - 1, such as 0/8, not {text!r}")
-    return int(part), int(parts)
 
 
 def _preview(options: argparse.Namespace) -> None:
@@ -97,42 +96,7 @@ def _parser() -> cli.Parser:
         "pack", help="pack a folder of videos", description="Pack a folder of videos into shards."
     )
     pack.set_defaults(command=_pack)
-    pack.add_argument("folder", type=Path, help="the videos; the layout is recognised from it")
-    pack.add_argument("--out", type=Path, default=Path("shards"), metavar="DIR", help="where to write the shards")
-    pack.add_argument(
-        "--shards",
-        type=cli.number(int, 1, 1_000_000),
-        metavar="N",
-        help="how many (default: 100; more to keep each near 1 GB, fewer if there are fewer videos)",
-    )
-    labels = pack.add_mutually_exclusive_group()
-    labels.add_argument(
-        "--annotations",
-        nargs="+",
-        type=Path,
-        metavar="CSV",
-        help="EPIC-KITCHENS files, or lists of paths and labels (default: found in the folder)",
-    )
-    labels.add_argument(
-        "--splits", type=Path, metavar="DIR", help="the official split lists (default: found in or beside the folder)"
-    )
-    pack.add_argument("--workers", type=cli.positive, default=usable_cores(), metavar="N", help="processes that decode")
-    pack.add_argument(
-        "--resize",
-        type=cli.number(int, 16, 4096),
-        metavar="SHORT_SIDE",
-        help="encode again at this size, for much faster loading (default: the original bytes; 256 for cut actions)",
-    )
-    pack.add_argument(
-        "--part",
-        type=_part,
-        metavar="I/N",
-        help="pack share I of N, counting from 0, as one job of an array (default: all)",
-    )
-    pack.add_argument("--overwrite", action="store_true", help="replace the shards that are in DIR")
-    pack.add_argument(
-        "--skip-bad", action="store_true", help="leave out missing and undecodable videos instead of stopping"
-    )
+    pack_options.add(pack)
 
     info = _reading_command(commands, "info", _info, "count what shards hold")
     info.add_argument("--json", action="store_true", help="print everything, as JSON")

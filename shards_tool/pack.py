@@ -6,23 +6,27 @@ import hashlib
 import itertools
 import math
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from tqdm import tqdm
 
-from shards_tool.layouts import Entry, Listing
+from shards_tool.layouts import Earlier, Entry, Listing
 from shards_tool.layouts.listing import scrambled
 from shards_tool.prepare import Preparer, Ready, prepare_in_order
+from shards_tool.salvage import Staged, Versions, index_of, record_inputs, salvage
 from shards_tool.transcode import BYTES_PER_SECOND_AND_SIDE_SQUARED
-from streamvid import InputError, ShardError, VideoError
-from streamvid.shards import Index, ShardFile, Staging, Stamp, read_index, shard_name
-from streamvid.writer import SHARD_BYTES
+from streamvid import InputError, VideoError
+from streamvid.cli import printable
+from streamvid.shards import ShardFile, Staging, Stamp, shard_name
+from streamvid.shards.format import VERSION
+from streamvid.writer import SHARD_BYTES, file_version
 
 DEFAULT_SHARDS = 100
 
 
 def _mixed(entry: Entry) -> bytes:
-    return scrambled(f"{entry.sample.source}{entry.span or ''}")
+    return scrambled(entry.key)
 
 
 def deal(entries: list[Entry], numbers: range) -> dict[int, list[Entry]]:
@@ -50,47 +54,92 @@ def _shard_count(entries: list[Entry], source_bytes: int, short_side: int | None
     return DEFAULT_SHARDS if size < 1.25 * DEFAULT_SHARDS * SHARD_BYTES else math.ceil(size / SHARD_BYTES)
 
 
-def _identify(folder: Path, listing: Listing, settings: object) -> tuple[str, str, int]:
-    """Hashes of the input without and with its files' times, and its size. The first names the set."""
-    content, times = hashlib.sha256(ascii((listing.layout, listing.classes, settings)).encode()), hashlib.sha256()
-    sizes = {}
-    for entry in listing.entries:
-        if entry.file not in sizes:
-            sizes[entry.file] = 0
-            with contextlib.suppress(OSError):  # Reported later, with all other bad videos.
-                status = (folder / entry.file).stat()
-                sizes[entry.file] = status.st_size
-                times.update(b"%d," % status.st_mtime_ns)
-        content.update(ascii((entry.sample, entry.span, sizes[entry.file])).encode())
-    times.update(content.digest())
-    return content.hexdigest()[:32], times.hexdigest()[:16], sum(sizes.values())
-
-
-def _index(path: Path) -> Index | None:
+def _version(path: Path) -> tuple[int, int, int] | None:
     try:
-        return read_index(str(path))
-    except ShardError:
+        return file_version(path.stat())
+    except (FileNotFoundError, PermissionError):  # Reported later, with all other bad videos.
         return None
 
 
+def _identify(listing: Listing, versions: Versions, settings: object) -> tuple[str, str]:
+    """Hashes of the input without and with its files' times. The first names the set, and the second the job."""
+    content = hashlib.sha256(ascii((listing.layout, listing.classes, settings)).encode())
+    for entry in listing.entries:
+        content.update(ascii((entry.sample, entry.span, (versions[entry.file] or [0])[0])).encode())
+    job = hashlib.sha256(content.digest() + ascii((VERSION, versions)).encode())
+    return content.hexdigest()[:32], job.hexdigest()[:16]
+
+
 def _is_whole(path: Path, videos: int) -> bool:
-    return (index := _index(path)) is not None and len(index) == videos
+    return (index := index_of(path)) is not None and len(index) == videos
 
 
 def _belongs(path: Path, set_id: str) -> bool:
-    return (index := _index(path)) is not None and index.stamp is not None and index.stamp.set_id == set_id
+    return (index := index_of(path)) is not None and index.stamp is not None and index.stamp.set_id == set_id
 
 
-def _store(shard: ShardFile, entry: Entry, ready: Ready) -> None:
-    sample = entry.sample
-    if ready.short_side:
-        sample = dataclasses.replace(sample, metadata={**sample.metadata, "short_side": ready.short_side})
+@contextlib.contextmanager
+def _unchanged(path: Path, version: object) -> Iterator[None]:
+    """Raise unless the source is, after the block, the file that was planned with and decoded."""
+    try:
+        yield
+    finally:
+        if _version(path) != version:
+            raise InputError(f"{path} changed while it was packed. Run the same command again to go on.")
+
+
+def _store(shard: ShardFile, entry: Entry, ready: Ready | Staged, resize: int | None) -> None:
+    sample, extension = entry.sample, "mp4" if resize else Path(entry.file).suffix[1:]
+    if resize:
+        sample = dataclasses.replace(sample, metadata={**sample.metadata, "short_side": resize})
+    if isinstance(ready, Staged):
+        ready.copy_to(shard, sample, extension)
+        return
     with ready.path.open("rb") as video:
-        shard.add(sample, video, ready.path.suffix[1:], ready.facts)
-    if ready.short_side:
+        shard.add(sample, video, extension, ready.facts, ready.source_content)
+    if resize:
         ready.path.unlink()
     if ready.note:
-        tqdm.write(f"{entry.name}: {ready.note}.")
+        tqdm.write(printable(f"{entry.name}: {ready.note}."))
+
+
+def _write(
+    plan: dict[Stamp, list[Entry]],
+    listing: Listing,
+    staging: Staging,
+    preparer: Preparer,
+    versions: Versions,
+    workers: int,
+) -> dict[str, str]:
+    """Stage the shards that are not staged yet. Returns why each bad video is bad, by its name."""
+    unwritten = {stamp: own for stamp, own in plan.items() if not _is_whole(staging.staged(stamp.number), len(own))}
+    if len(unwritten) < len(plan):
+        print(f"Resuming: {len(plan) - len(unwritten)} of {len(plan)} shards are done already.")
+    queue, resize = list(itertools.chain.from_iterable(unwritten.values())), preparer.short_side
+    record_inputs(staging, versions, resize)
+    if staged := salvage(staging, queue, versions, resize):
+        print(f"Resuming: {len(staged):,} of {len(queue):,} videos to pack are done already, and are only copied.")
+    queue, bad = [entry for entry in queue if entry.key not in staged], {}
+    with (
+        tqdm(total=len(queue), desc="Packing", unit=" videos", disable=None) as bar,
+        contextlib.closing(prepare_in_order(queue, preparer, workers, bar.update)) as outcomes,
+    ):
+        for stamp, entries in unwritten.items():
+            shard = staging.new_shard(stamp.number, dataset=listing.layout, classes=listing.classes)
+            try:
+                for entry in entries:
+                    outcome = staged.get(entry.key) or next(outcomes)
+                    with _unchanged(preparer.folder / entry.file, versions[entry.file]):
+                        if isinstance(outcome, str):
+                            bad[entry.name] = outcome
+                        else:
+                            _store(shard, entry, outcome, resize)
+                staging.finish(shard, stamp)
+            finally:
+                shard.abandon()
+        next(outcomes, None)  # Lets the workers end in peace.
+    staging.discard_other_jobs()
+    return bad
 
 
 def _summary(entries: list[Entry]) -> str:
@@ -102,53 +151,35 @@ def _summary(entries: list[Entry]) -> str:
 def pack(
     folder: Path,
     listing: Listing,
-    out: Path,
+    staging: Staging,
     *,
     workers: int,
     shards: int | None = None,
     resize: int | None = None,
-    part: tuple[int, int] = (0, 1),
-    overwrite: bool = False,
     skip_bad: bool = False,
+    earlier: Earlier | None = None,
 ) -> str:
-    """Write the listing's videos to shards in `out`, and return the pattern that names the whole set.
+    """Write the listing's videos, or the share that is `staging`'s part, and return the pattern of the whole set.
 
-    With `part` = (i, n), write only the i-th of n shares. The jobs need not run at the same time.
+    The jobs of a set's parts need not run at the same time.
     """
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is not a folder.")
-    resize = resize or listing.resize
-    set_id, job_id, source_bytes = _identify(folder, listing, (shards, resize, part[1]))
+    resize, (part, parts) = resize or listing.resize, staging.part
+    versions = {file: _version(folder / file) for file in dict.fromkeys(entry.file for entry in listing.entries)}
+    set_id, job_id = _identify(listing, versions, (shards, resize, parts))
+    source_bytes = sum(version[0] for version in versions.values() if version)
     shards = min(shards or _shard_count(listing.entries, source_bytes, resize), len(listing.entries))
-    if part[1] > shards:
-        raise InputError(f"{shards} shards cannot be packed in {part[1]} parts. Use fewer parts or more --shards.")
-    plan = _plan(listing.entries, shards, *part)
-    staging = Staging(out, f"{job_id}-{part[0]}", overwrite=overwrite, overwrite_option="--overwrite")
-    others = [out / shard_name(number, shards) for number in range(shards) if number not in plan]
-    staging.check_free(allowed=frozenset(path.name for path in others if _belongs(path, set_id)))
-    preparer = Preparer(folder, resize, staging.path / "spool")
-    unwritten = {
-        number: entries for number, entries in plan.items() if not _is_whole(staging.staged(number), len(entries))
-    }
-    if len(unwritten) < len(plan):
-        print(f"Resuming: {len(plan) - len(unwritten)} of {len(plan)} shards are done already.")
-
-    bad: dict[str, str] = {}
-    queue = list(itertools.chain.from_iterable(unwritten.values()))
-    with tqdm(total=len(queue), desc="Packing", unit=" videos", disable=None) as bar:
-        outcomes = prepare_in_order(queue, preparer, workers, bar.update)
-        with contextlib.closing(outcomes):
-            for number, entries in unwritten.items():
-                with staging.shard(number, dataset=listing.layout, classes=listing.classes) as shard:
-                    for entry, outcome in zip(entries, outcomes, strict=False):
-                        if isinstance(outcome, str):
-                            bad[entry.name] = outcome
-                        else:
-                            _store(shard, entry, outcome)
-                    shard.finish(Stamp(set_id, number, shards))
+    if parts > shards:
+        raise InputError(f"{shards} shards cannot be packed in {parts} parts. Use fewer parts or more --shards.")
+    plan = _plan(listing.entries, shards, part, parts)
+    names = [shard_name(number, shards) for number in range(shards)]
+    others = [staging.folder / name for number, name in enumerate(names) if number not in plan]
+    staging.check_free(names, allowed=frozenset(path.name for path in others if _belongs(path, set_id)))
+    staging.begin(job_id)
+    stamped = {Stamp(set_id, number, shards): entries for number, entries in plan.items()}
+    bad = _write(stamped, listing, staging, Preparer(folder, resize, staging.path / "spool"), versions, workers)
 
     packed = [entry for entries in plan.values() for entry in entries if entry.name not in bad]
-    report = "".join(f"\n  {name}: {cause}" for name, cause in sorted(bad.items()))
+    report = "".join(f"\n  {printable(name)}: {cause}" for name, cause in sorted(bad.items()))
     if bad and not packed:
         staging.discard()
         raise VideoError(f"None of the videos in {folder} can be packed:{report}")
@@ -156,11 +187,14 @@ def pack(
         raise VideoError(
             f"{len(bad):,} video(s) in {folder} cannot be packed:{report}\n"
             "No shard was put in place. Mend or remove them, or run again with --skip-bad to leave them out."
+            + (" Only --skip-bad keeps the other parts: a change to the videos makes a new set." if parts > 1 else "")
         )
     if bad:
         print(f"Left out {len(bad):,} video(s):{report}")
+    if earlier and parts > 1:
+        earlier.remember(staging.folder)
     pattern = staging.publish(list(plan), shards)
-    if part[1] == 1:
-        staging.discard_other_jobs()
+    if all(_belongs(path, set_id) for path in others):
+        Earlier.forget(staging.folder)
     print(f"Packed {len(packed):,} videos into {len(plan):,} shards: {_summary(packed)}.")
     return pattern

@@ -1,12 +1,9 @@
 """The heavy part of packing, done in worker processes: getting each file's videos ready to be stored."""
 
-import multiprocessing
-import os
-import signal
-import threading
+import errno
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,18 +11,22 @@ from typing import BinaryIO, NamedTuple
 
 from shards_tool.layouts import Entry
 from shards_tool.layouts.listing import scrambled
+from shards_tool.pool import worker_pool
 from shards_tool.transcode import WHOLE, transcode
-from streamvid import VideoError
-from streamvid.shards import VideoFacts
+from streamvid import StreamvidError, VideoError
+from streamvid.shards import VideoFacts, content_of
 from streamvid.video import scan
 from streamvid.writer import video_facts
+
+# Errors in opening a source that are about that file. Any other is the machine's, and could hit a good video.
+_FILE_FAULTS = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ELOOP)
 
 
 class Ready(NamedTuple):
     path: Path
     facts: VideoFacts
-    short_side: int | None = None  # Set if `path` is a transcoded copy, to be deleted once it is stored.
     note: str = ""
+    source_content: int | None = None  # Set if `path` is a transcoded copy.
 
 
 Outcome = Ready | str  # A string says why the entry cannot be packed.
@@ -41,6 +42,7 @@ class Preparer:
         self.spool.mkdir(parents=True, exist_ok=True)
         paths = [self.spool / f"{scrambled(entries[0].file).hex()[:32]}-{number}.mp4" for number in range(len(entries))]
         cuts = transcode(file, [entry.span or WHOLE for entry in entries], paths, short_side)
+        content = content_of(file)
         for path, cut in zip(paths, cuts, strict=True):
             if not cut.frames:
                 yield "it starts after the recording ends"
@@ -51,7 +53,7 @@ class Preparer:
                 else ""
             )
             with path.open("rb") as clip:
-                yield Ready(path, video_facts(scan(clip)), short_side, note)
+                yield Ready(path, video_facts(scan(clip)), note, content)
 
     def __call__(self, entries: list[Entry]) -> list[Outcome]:
         """Prepare the entries that come from one file."""
@@ -63,22 +65,14 @@ class Preparer:
                 return [Ready(path, video_facts(scan(file)))] * len(entries)
         except VideoError as error:
             return [str(error)] * len(entries)
-        except OSError as error:
-            if error.filename != str(path):
-                raise
-            return [f"it cannot be read ({error.strerror})"] * len(entries)
-
-
-def _follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
-
-    def wait() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=wait, daemon=True).start()
+        except (OSError, MemoryError) as error:
+            if isinstance(error, OSError) and error.filename == str(path) and error.errno in _FILE_FAULTS:
+                return [f"it cannot be read ({error.strerror})"] * len(entries)
+            cause = (error.strerror or error) if isinstance(error, OSError) else "Out of memory"
+            raise StreamvidError(
+                f"Packing stopped at {path}, and the machine is at fault: {cause}. "
+                "Mend that, or lower --workers. The same command then goes on."
+            ) from None
 
 
 def prepare_in_order(
@@ -91,8 +85,7 @@ def prepare_in_order(
     jobs = deque(places_by_file.values())
     running: deque[tuple[list[int], Future[list[Outcome]]]] = deque()
     done: dict[int, Outcome] = {}
-    others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(max(min(workers, len(jobs)), 1), initializer=_follow_parent) as pool:
+    with worker_pool(min(workers, len(jobs))) as pool:
         try:
             for place in range(len(entries)):
                 while place not in done:
@@ -105,7 +98,3 @@ def prepare_in_order(
                 yield done.pop(place)
         except BrokenProcessPool:
             raise VideoError(f"A worker died at or soon after {entries[place].file}. Was memory short?") from None
-        finally:
-            if running:
-                for process in set(multiprocessing.active_children()) - others:
-                    process.kill()

@@ -1,12 +1,12 @@
 """`verify`: check every checksum, and that a set of shards is complete."""
 
-import functools
 import os
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 
 from tqdm import tqdm
 
-from streamvid import ShardError, VideoError
+from shards_tool.pool import worker_pool
+from streamvid import ShardError, StreamvidError, VideoError
 from streamvid.dataset import open_video
 from streamvid.shards import (
     Location,
@@ -55,9 +55,12 @@ def verify(shards: Patterns, *, decode: bool, workers: int) -> str:
     urls = expand(shards)
     if folder := next(filter(os.path.isdir, urls), None):
         raise ShardError(f"{folder} holds no shards. Write some with: python -m shards_tool pack FOLDER")
-    with ProcessPoolExecutor(min(workers, len(urls))) as pool:
-        checks = pool.map(functools.partial(_check_shard, decode=decode), urls)
-        results = list(tqdm(checks, "Verifying", len(urls), unit=" shards", disable=None))
+    try:
+        with worker_pool(min(workers, len(urls))) as pool:
+            checks = [pool.submit(_check_shard, url, decode) for url in urls]
+            results = [check.result() for check in tqdm(checks, "Verifying", unit=" shards", disable=None)]
+    except BrokenProcessPool:
+        raise StreamvidError("A worker died, so not all shards were checked. Was memory short?") from None
     faults = [fault for _, _, found in results for fault in found]
     stamps = {stamp for stamp, _, _ in results if stamp is not None}
     if all(count or not found for _, count, found in results):  # Every index could be read.

@@ -145,6 +145,15 @@ class Dataset:
             content.update(self.column(name).astype("<i8").tobytes())
         return content.hexdigest()[:32]
 
+    @functools.cached_property
+    def contents(self) -> NDArray[np.int64]:
+        """Two ids for every video, (videos, 2): of its stored bytes, and of the file that `pack` made it from.
+
+        Copies share them, whatever they are called, and cuts of one recording share the second. Where the index
+        has no ids, as in other programs' shards, a little of each video is read.
+        """
+        return np.concatenate(list(map(shard_format.read_contents, self._indexes, self._rows)))
+
     def location(self, number: int) -> Location:
         if not 0 <= number < len(self):
             raise IndexError(f"There is no video {number} among {len(self)}.")

@@ -1,11 +1,14 @@
-"""Finding the videos in a folder."""
+"""Finding the videos in a folder, and the classes and splits that its subfolders name."""
 
 import os
-import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from streamvid.errors import InputError
+from streamvid.naming import UNUSED, SplitNames, class_order, class_spellings
 
 MAX_CLASSES = 100_000
 VIDEO_SUFFIXES = frozenset(
@@ -29,20 +32,8 @@ VIDEO_SUFFIXES = frozenset(
 )
 
 
-SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
-    ("val", "valid", "validation"), "val"
-)
-
-
 def is_video(name: str) -> bool:
     return name[name.rfind(".") :].lower() in VIDEO_SUFFIXES
-
-
-def split_in_name(name: str) -> str | None:
-    """The split that a name mentions, as `kinetics_val_list` and `trainlist` do."""
-    words = re.findall(r"[a-z]+", name.lower().replace("list", " "))
-    found = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
-    return found.pop() if len(found) == 1 else None
 
 
 def _fail(error: OSError) -> None:
@@ -67,9 +58,56 @@ def find_videos(folder: Path) -> list[str]:
     return sorted(found)
 
 
-def class_order(names: set[str]) -> list[str]:
-    """Sorted ignoring case, which is also UCF101's official order."""
-    return sorted(names, key=lambda name: (name.casefold(), name))
+Folder = tuple[str, ...]
+
+
+def folder_of(video: str) -> Folder:
+    return tuple(video.split("/")[:-1])
+
+
+def shared_start(folders: Sequence[Folder]) -> Folder:
+    """The longest path that all these start with."""
+    levels = takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))
+    return tuple(names[0] for names in levels)
+
+
+def subfolders(folders: set[Folder]) -> dict[Folder, set[str]]:
+    """The names inside each folder on the way to these. A folder comes before those inside it."""
+    inside = defaultdict(set)
+    for folder in sorted(folders):
+        for depth, name in enumerate(folder):
+            inside[folder[:depth]].add(name)
+    return dict(inside)
+
+
+def _marks_in(parent: Folder, children: set[str], names: SplitNames, recurring: set[str] | None) -> dict[str, str]:
+    """The splits that the folders in `parent` stand for.
+
+    `recurring` are those that other folders hold too, where a mention is enough, as in `Class/final_test`. It is
+    None below a folder that names a split, since there it is the classes that recur.
+    """
+    paths = {child: "/".join((*parent, child)) for child in children}
+    given = {child: names.given(key) for child, path in paths.items() for key in (child, path) if names.is_given(key)}
+    free = [child for child in children if given.get(child, "") is not None]
+    marks = names.among(free)
+    for child in (recurring or set()).intersection(free):
+        if (split := names.within(child)) not in (None, "train"):
+            marks[child] = split
+    marks |= {child: split for child, split in given.items() if split is not None}
+    if recurring is None and set(marks.values()) == {"train"} and children != {parent[-1]}:
+        return {}  # A class that is called train.
+    # Without a train folder, the others are classes once the user has confirmed what is held out.
+    confirmed = marks.keys() <= given.keys() and "train" not in marks.values()
+    if marks and not confirmed and (odd := children - marks.keys() - given.keys()):
+        other, marked = min(odd), min(marks, key=lambda child: (marks[child] != "train", child))
+        remedies = [f"'{other}=SPLIT' if both are splits", f"'{paths[marked]}=none' if both are classes"]
+        if marks[marked] != "train":
+            remedies.append(f"'{marked}=SPLIT' if only {marked} is a split")
+        raise InputError(
+            f"The folder {paths[other]} lies beside a {marked.lower()} folder, so each could be a split or a class. "
+            f"Pack with --split-of {', or '.join(remedies)}."
+        )
+    return marks
 
 
 class FolderLabels(NamedTuple):
@@ -79,28 +117,55 @@ class FolderLabels(NamedTuple):
     has_splits: bool  # Whether the folders name the splits. If not, videos are "train".
 
 
-def label_by_folders(videos: list[str]) -> FolderLabels:
-    """Read `Class/.../video` and `train/Class/.../video`."""
-    paths = [video.split("/")[:-1] for video in videos]
+def _read_tree(folders: set[Folder], names: SplitNames) -> tuple[dict[Folder, str | None], dict[Folder, Folder]]:
+    """Each folder's split, if one on its path names any, and the rest of its path."""
+    splits: dict[Folder, str | None] = {(): None}
+    rest: dict[Folder, Folder] = {(): ()}
     # A folder that wraps all the others, such as `videos/`, is not a class.
-    while all(len(path) > 1 and path[0] == paths[0][0] and path[0].lower() not in SPLIT_NAMES for path in paths):
-        paths = [path[1:] for path in paths]
-    has_splits = any(path and SPLIT_NAMES.get(path[0].lower()) == "train" for path in paths) or all(
-        path and path[0].lower() in SPLIT_NAMES for path in paths
-    )
-    if has_splits:
-        splits = [SPLIT_NAMES.get(path[0].lower(), "") if path else "" for path in paths]
-        if odd := {path[0] for path, split in zip(paths, splits, strict=True) if path and not split}:
-            raise InputError(
-                f"The folder {min(odd)} lies beside a train folder, so it could be a split or a class. "
-                "Move it away, or pack from a list of paths and labels."
-            )
-        paths = [path[1:] for path in paths]
-    names = [path[0] if path else "" for path in paths]
-    classes = class_order(set(names) - {""})
-    splits = splits if has_splits else ["train"] * len(videos)
-    # Training needs a label; a test set may lack them.
-    splits = [
-        "" if classes and not name and split != "test" else split for name, split in zip(names, splits, strict=True)
-    ]
-    return FolderLabels(classes, names, splits, has_splits)
+    wrappers = len(shared_start([folder[:-1] for folder in folders]))
+    tree = subfolders(folders)
+    uses = Counter(child for children in tree.values() for child in children)
+    for parent, children in tree.items():
+        above = splits[parent]
+        recurring = {child for child in children if uses[child] > 1 and child not in parent} if above is None else None
+        marks = _marks_in(parent, children, names, recurring)
+        for child in children:
+            own = marks.get(child)
+            # What is held out stays so, whatever lies inside it.
+            splits[*parent, child] = own if above is None or (above == "train" and own is not None) else above
+            rest[*parent, child] = (*rest[parent], child) if own is None and len(parent) >= wrappers else rest[parent]
+        if above is None and "train" in marks.values():
+            splits[parent] = UNUSED  # Videos that lie beside a train folder were kept out of it.
+    return splits, rest
+
+
+def splits_by_folders(videos: list[str], names: SplitNames) -> list[str | None]:
+    """The split that each video's folders name, at any depth, or None."""
+    folders = list(map(folder_of, videos))
+    splits = _read_tree(set(folders), names)[0]
+    return [splits[folder] for folder in folders]
+
+
+def label_by_folders(videos: list[str], names: SplitNames | None = None, spellings: str | None = None) -> FolderLabels:
+    """Read `Class/.../video`, with folders that name splits above or below the class."""
+    folders = list(map(folder_of, videos))
+    marks, rest = _read_tree(set(folders), names or SplitNames())
+    # Training folders come first, since the first spelling names the class.
+    paths = {folder: rest[folder] for folder in sorted(set(folders), key=lambda f: (marks[f] != "train", f))}
+    # In `train/videos/Class`, the classes lie one folder deeper.
+    training = [path for folder, path in paths.items() if marks[folder] == "train"]
+    wrapper = shared_start(training)
+    if wrapper not in training and all(path[: len(wrapper)] == wrapper for path in paths.values() if path):
+        paths = {folder: path[len(wrapper) :] for folder, path in paths.items()}
+    uses = {}
+    for folder, path in paths.items():
+        if path:
+            above = folder[: folder.index(path[0])]
+            uses["/".join(above), path[0]] = "/".join((*above, path[0]))
+    spelled = class_spellings(uses, spellings)
+    class_names = [spelled[paths[folder][0]] if paths[folder] else "" for folder in folders]
+    splits = SplitNames.settle(["train" if (mark := marks[folder]) is None else mark for folder in folders])
+    if spelled:  # Training and validation need a label; a test set may lack them.
+        splits = [split if name or split == "test" else UNUSED for name, split in zip(class_names, splits, strict=True)]
+    has_splits = any(marks[folder] is not None for folder in paths)
+    return FolderLabels(class_order(set(spelled.values())), class_names, splits, has_splits)

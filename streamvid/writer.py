@@ -6,12 +6,12 @@ import io
 import json
 import os
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, Self
 
-from streamvid.errors import ShardError, VideoError
-from streamvid.shards import Sample, ShardFile, Staging, Stamp, VideoFacts
+from streamvid.errors import InputError, ShardError, VideoError
+from streamvid.shards import Sample, ShardFile, Staging, Stamp, VideoFacts, shard_name
 from streamvid.shards.format import Header
 from streamvid.shards.writer import write_header
 from streamvid.video import FrameTable, scan
@@ -26,11 +26,28 @@ def video_facts(table: FrameTable) -> VideoFacts:
     )
 
 
+def file_version(status: os.stat_result) -> tuple[int, int, int]:
+    """Changes when a file is written or replaced, even by a copy that keeps its size and time."""
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@contextlib.contextmanager
+def _opened_unchanged(video: str | os.PathLike[str] | bytes) -> Iterator[BinaryIO]:
+    if isinstance(video, bytes):
+        yield io.BytesIO(video)
+        return
+    with Path(video).open("rb") as file:
+        before = file_version(os.fstat(file.fileno()))
+        yield file
+        if file_version(os.fstat(file.fileno())) != before:
+            raise VideoError("it changed while it was read")
+
+
 class ShardWriter:
     """Writes `folder/000.tar`, `001.tar` and so on. They appear when it closes; after an error, none does.
 
     `classes` lists the class names of the label "class", or maps several labels to their class names.
-    A shard ends once it holds `shard_bytes`.
+    A shard ends once it holds `shard_bytes`. While a writer is open, no other job can write shards into its folder.
     """
 
     def __init__(
@@ -44,13 +61,15 @@ class ShardWriter:
         by_label = classes if isinstance(classes, Mapping) else {"class": classes} if classes else {}
         self._classes = {label: list(map(str, names)) for label, names in by_label.items()}
         self._numbers = {label: {name: i for i, name in enumerate(names)} for label, names in self._classes.items()}
-        self._staging = Staging(
-            Path(folder), secrets.token_hex(8), overwrite=overwrite, overwrite_option="overwrite=True"
-        )
-        self._staging.check_free()
+        self._staging = Staging(Path(folder), overwrite=overwrite, overwrite_option="overwrite=True")
+        self._staging.begin(secrets.token_hex(8))
+        try:
+            self._staging.check_free([shard_name(0, 1)])
+        except BaseException:
+            self._staging.close()
+            raise
         self._shard_bytes = shard_bytes
         self._headers: list[Header] = []
-        self._open = contextlib.ExitStack()
         self._shard: ShardFile | None = None
         self._written = 0
         self.pattern: str | None = None  # What to pass to Dataset, once closed.
@@ -58,6 +77,8 @@ class ShardWriter:
     def _class_number(self, label: str, value: int | str) -> int:
         if label not in self._classes:
             raise ValueError(f"The writer has no classes for the label {label!r}. Pass them as classes=.")
+        if not isinstance(value, str) and not float(value).is_integer():
+            raise InputError(f"{value!r} is no class number for {label!r}. Store scores and fractions as metadata=.")
         number = self._numbers[label].get(value, -1) if isinstance(value, str) else int(value)
         if not 0 <= number < len(self._classes[label]):
             raise ValueError(f"{value!r} is not one of the {len(self._classes[label])} classes of {label!r}.")
@@ -84,36 +105,41 @@ class ShardWriter:
         given = {**(labels or {}), **({} if label is None else {"class": label})}
         numbers = {name: self._class_number(name, value) for name, value in given.items()}
         sample = Sample(source, numbers, (split,), json.loads(json.dumps(dict(metadata or {}))))
-        file: BinaryIO = io.BytesIO(video) if isinstance(video, bytes) else Path(video).open("rb")  # noqa: SIM115
-        with file:
-            try:
-                facts = video_facts(scan(file))
-            except VideoError as error:
-                raise VideoError(f"{source} cannot be packed: {error}.") from None
-            if self._shard is None:
-                new = self._staging.shard(len(self._headers), dataset="custom", classes=self._classes)
-                self._shard = self._open.enter_context(new)
-            self._shard.add(sample, file, PurePosixPath(source).suffix[1:], facts)
+        if self._shard is None:
+            self._shard = self._staging.new_shard(len(self._headers), dataset="custom", classes=self._classes)
+        try:
+            with self._shard.undoing_errors(), _opened_unchanged(video) as file:
+                self._shard.add(sample, file, PurePosixPath(source).suffix[1:], video_facts(scan(file)))
+        except VideoError as error:
+            raise VideoError(f"{source} cannot be packed: {error}.") from None
         self._written += 1
         if self._shard.size >= self._shard_bytes:
             self._finish_shard()
 
     def _finish_shard(self) -> None:
         if self._shard is not None:
-            self._headers.append(self._shard.finish(Stamp("", len(self._headers), 0)))
-            self._open.close()
+            self._headers.append(self._staging.finish(self._shard, Stamp("", len(self._headers), 0)))
             self._shard = None
 
     def close(self) -> None:
         if self.pattern is not None:
             return
-        self._finish_shard()
-        if not self._headers:
-            raise ShardError(f"No video was written to {self._staging.folder}.")
-        set_id, count = hashlib.sha256(repr(self._headers).encode()).hexdigest()[:32], len(self._headers)
-        for number, header in enumerate(self._headers):
-            write_header(self._staging.staged(number), header._replace(stamp=Stamp(set_id, number, count)))
-        self.pattern = self._staging.publish(range(count), count)
+        with self._staging:
+            if self._shard is not None and not len(self._shard):
+                self._abandon_shard()
+            self._finish_shard()
+            if not self._headers:
+                self._staging.discard()
+                raise ShardError(f"No video was written to {self._staging.folder}.")
+            set_id, count = hashlib.sha256(repr(self._headers).encode()).hexdigest()[:32], len(self._headers)
+            for number, header in enumerate(self._headers):
+                write_header(self._staging.staged(number), header._replace(stamp=Stamp(set_id, number, count)))
+            self.pattern = self._staging.publish(range(count), count)
+
+    def _abandon_shard(self) -> None:
+        if self._shard is not None:
+            self._shard.abandon()
+            self._shard = None
 
     def __enter__(self) -> Self:
         return self
@@ -122,5 +148,6 @@ class ShardWriter:
         if error[0] is None:
             self.close()
         else:
-            self._open.__exit__(*error)
-            self._staging.discard()
+            with self._staging:
+                self._abandon_shard()
+                self._staging.discard()

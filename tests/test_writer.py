@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import streamvid as sv
@@ -36,3 +37,14 @@ def test_an_error_replaces_nothing(clips, own_shards):
         writer.write(next(clips.glob("*/*")))
         raise KeyError
     assert {path: path.read_bytes() for path in own_shards.iterdir()} == before
+
+
+def test_a_fraction_is_no_class(clips, tmp_path):
+    path = next(clips.glob("*/*"))
+    with sv.ShardWriter(tmp_path, classes=["a", "b"]) as writer:
+        for label in 0.9, np.float32(0.5), -0.5, float("nan"), float("inf"):
+            with pytest.raises(ValueError, match="is no class number"):
+                writer.write(path, label=label)
+        for label in 1.0, np.int64(0):
+            writer.write(path, label=label)
+    assert sv.Dataset(tmp_path).labels["class"].tolist() == [1, 0]

@@ -1,36 +1,121 @@
 """Dataset layouts: from a folder and its label files to a Listing."""
 
+import dataclasses
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from shards_tool.layouts import epic, folders, hmdb51, lists, text, ucf101
-from shards_tool.layouts.listing import Entry, Listing
+from shards_tool.choices import Choices
+from shards_tool.layouts import discovery, epic, folders, hmdb51, lists, text, ucf101
+from shards_tool.layouts.earlier import Earlier
+from shards_tool.layouts.finder import Finder
+from shards_tool.layouts.listing import Entry, Listing, examples
+from shards_tool.layouts.splitting import with_splits
 from streamvid import InputError
 from streamvid.folder import find_videos
 
-__all__ = ["Entry", "Listing", "read_folder"]
+__all__ = ["Earlier", "Entry", "Listing", "read_folder"]
+
+_MOST_NAMED = 20
+_NUMBERED_FOLD = re.compile(r"(split|fold|list)_?\d", re.IGNORECASE)  # An official fold in another program's form.
+
+
+def _is_ucf101(find: Finder, choices: Choices) -> bool:
+    """Named like UCF101, and not sorted into splits of someone's own."""
+    return ucf101.recognises(find.videos) and not folders.has_splits(find.folder, find.videos, choices.names)
+
+
+def _by_official_lists(lists: Path, find: Finder) -> Listing:
+    files = text.files_by_name(lists)
+    if ucf101.holds_lists(files):
+        return ucf101.read(find.folder, find.videos, lists)
+    if hmdb51.holds_lists(files, find.videos):
+        return hmdb51.read(find.videos, lists)
+    raise InputError(f"{lists} is not a folder with lists such as trainlist01.txt or wave_test_split1.txt.")
+
+
+def _find_official_lists(find: Finder, choices: Choices) -> Path | None:
+    if _is_ucf101(find, choices):
+        return text.find_lists(find.folder, ucf101.holds_lists)
+    found = text.find_lists(find.folder, lambda files: hmdb51.holds_lists(files, find.videos))
+    return None if found and folders.has_splits(find.folder, find.videos, choices.names) else found
+
+
+def _refuse_rivals(files: list[Path], official: Listing, find: Finder, choices: Choices) -> None:
+    for path in files:
+        if path in official.files or _NUMBERED_FOLD.search(path.stem):
+            continue
+        try:
+            rivals = discovery.find_lists([path], find, choices, beside=False).lists
+        except InputError:  # Beside official lists, such a file is only reported.
+            continue
+        if any(discovery.differs(one, official, find, choices.names) for one in rivals):
+            raise InputError(
+                f"{path} gives labels or splits, and so do the official lists. "
+                f"Choose with --annotations, or with --splits {official.files[0].parent}."
+            )
+
+
+def _by_named_files(paths: list[Path], find: Finder, choices: Choices, skip_missing: bool) -> Listing:
+    if any(map(epic.recognises, paths)):
+        return epic.read(find.folder, find.videos, paths, choices, skip_missing=skip_missing)
+    return lists.read(lists.open_lists(paths, find, choices), find, choices, skip_missing=skip_missing)
+
+
+def _by_found_files(
+    files: list[Path], find: Finder, choices: Choices, skip_missing: bool
+) -> tuple[Listing, list[Path]]:
+    """The listing, and the files that were looked at."""
+    if official_lists := _find_official_lists(find, choices):
+        official = _by_official_lists(official_lists, find)
+        _refuse_rivals(files, official, find, choices)
+        return official, files
+    if paths := epic.find_annotations(find.folder, find.videos, files):
+        return _by_named_files(paths, find, choices, skip_missing), files
+    found = discovery.find_lists(files, find, choices)
+    if not found.lists or _is_ucf101(find, choices):
+        listing = _by_names(find, choices)
+        if not any(discovery.differs(one, listing, find, choices.names) for one in found.lists):
+            return listing, files + found.beside
+    try:
+        return lists.read(found.lists, find, choices, skip_missing=skip_missing, found=True), files
+    except InputError as error:
+        raise InputError(f"{error} {discovery.WITHOUT}") from None
+
+
+def _by_names(find: Finder, choices: Choices) -> Listing:
+    if _is_ucf101(find, choices):
+        return ucf101.read(find.folder, find.videos, None)
+    return folders.read(find.folder, find.videos, choices)
 
 
 def read_folder(
-    folder: Path, *, splits: Path | None = None, annotations: Sequence[Path] = (), skip_missing: bool = False
+    folder: Path,
+    *,
+    splits: Path | None = None,
+    annotations: Sequence[Path] | None = None,
+    skip_missing: bool = False,
+    choices: Choices | None = None,
+    earlier: Earlier | None = None,
 ) -> Listing:
-    """Recognise the layout of `folder`. `splits` is a folder of official lists; `annotations` are label files."""
-    videos = find_videos(folder)
-    if not annotations:
-        is_ucf101 = ucf101.holds_lists(text.files_by_name(splits)) if splits else ucf101.recognises(videos)
-        if is_ucf101:
-            return ucf101.read(folder, videos, splits)
-        found = splits or text.find_lists(folder, lambda files: hmdb51.holds_lists(files, videos))
-        if found and hmdb51.holds_lists(text.files_by_name(found), videos):
-            return hmdb51.read(videos, found)
-        if splits:
-            raise InputError(f"{splits} is not a folder with lists such as trainlist01.txt or wave_test_split1.txt.")
-    files = (
-        list(dict.fromkeys(annotations))
-        or epic.find_annotations(folder, videos)
-        or lists.find_annotations(folder, videos)
-    )
-    if not files:
-        return folders.read(videos)
-    layout = epic if any(map(epic.recognises, files)) else lists
-    return layout.read(folder, videos, files, skip_missing=skip_missing)
+    """Recognise the layout of `folder`, and make the splits that it lacks.
+
+    `splits` is a folder of official lists. `annotations` are the label files to use; with None they are looked for.
+    Videos that were in an `earlier` set keep their splits.
+    """
+    find, choices = Finder(folder, find_videos(folder)), choices or Choices()
+    files = discovery.label_files(find, choices.names)
+    if annotations:
+        listing = _by_named_files(list(dict.fromkeys(annotations)), find, choices, skip_missing)
+    elif splits:
+        listing = _by_official_lists(splits, find)
+    elif annotations is not None:
+        listing = _by_names(find, choices)
+    else:
+        listing, files = _by_found_files(files, find, choices, skip_missing)
+    if unmatched := choices.names.unmatched():
+        raise InputError(f"--split-of names {unmatched[0]!r}, which is no folder, list or value that was read.")
+    used = {path.resolve() for path in listing.files}
+    if unused := [str(path) for path in files if path.resolve() not in used]:
+        listing = dataclasses.replace(listing, notes=[*listing.notes, f"Not used: {examples(unused, _MOST_NAMED)}."])
+    return with_splits(listing, folder, earlier)

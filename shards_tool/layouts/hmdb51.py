@@ -4,9 +4,9 @@ import re
 from pathlib import Path, PurePosixPath
 
 from shards_tool.layouts import text
-from shards_tool.layouts.listing import Entry, Listing, coverage_notes, hold_out
+from shards_tool.layouts.listing import Entry, Listing, coverage_notes
 from streamvid import InputError
-from streamvid.folder import class_order
+from streamvid.naming import class_order
 from streamvid.shards import Sample
 
 _LIST = re.compile(r"(?P<action>.+)_test_split(?P<fold>[1-9])\.txt")
@@ -41,5 +41,7 @@ def read(videos: list[str], lists: Path) -> Listing:
         )
         # Clips of one film share their name up to the class.
         entries.append(Entry(video, sample, f"{action}/{stem.rsplit(f'_{action}_', 1)[0]}"))
-    notes = [f"Splits from {lists}.", *coverage_notes(len(splits_of.keys() & keys), len(splits_of), entries)]
-    return Listing("hmdb51", hold_out(entries, "val"), {"class": classes}, notes)
+    notes = [f"Labels from the class folders, and splits from {lists}."]
+    notes += coverage_notes(len(splits_of.keys() & keys), len(splits_of))
+    files = [path for name, path in text.files_by_name(lists).items() if _LIST.fullmatch(name)]
+    return Listing("hmdb51", entries, {"class": classes}, notes, files=files, is_official=True)

@@ -1,16 +1,16 @@
 """What a layout finds in a folder: samples, classes and splits."""
 
-import dataclasses
 import hashlib
-import math
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Sequence, Sized
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from streamvid import InputError
 from streamvid.shards import Sample
 
-HELD_OUT_SHARE = 0.1
+UCF101_NAME = re.compile(r"v_(?P<action>.+)_g(?P<group>\d+)_c\d+", re.IGNORECASE)
+_HMDB51_NAME = re.compile(r"(?P<film>.+)_[fhlu]_[cn]m_np\d+_[a-z]{2}_(?:goo|med|bad)_\d+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +20,14 @@ class Entry:
     group: str  # Entries of one group come from one recording, and are held out together.
     span: tuple[float, float] | None = None  # The seconds to cut out; None for the whole file.
     origin: str = ""  # The label file and row that name it, for messages.
+    split_is_stated: bool = True  # If not, it is "train" only until splits are made.
+
+    def in_splits(self, splits: tuple[str, ...]) -> "Entry":
+        return replace(self, sample=replace(self.sample, splits=splits))
+
+    @property
+    def key(self) -> str:
+        return f"{self.file}{self.span or ''}"
 
     @property
     def name(self) -> str:
@@ -33,6 +41,8 @@ class Listing:
     classes: dict[str, list[str]]
     notes: list[str] = field(default_factory=list)
     resize: int | None = None  # The short side that this layout is packed at, unless told otherwise.
+    files: list[Path] = field(default_factory=list)  # The label files that were used.
+    is_official: bool = False
 
 
 def scrambled(text: str) -> bytes:
@@ -44,15 +54,20 @@ def examples(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def coverage_notes(present: int, listed: int, entries: list[Entry]) -> list[str]:
+def group_in_name(video: str) -> str:
+    """The source that a clip's name gives, by the rules of UCF101 and HMDB51, or else its own path."""
+    name = video.rpartition("/")[2]
+    if match := UCF101_NAME.match(name):
+        return f"{match['action'].lower()}/{int(match['group'])}"
+    return match["film"].lower() if (match := _HMDB51_NAME.match(name)) else video
+
+
+def coverage_notes(present: int, listed: int) -> list[str]:
     """How a folder differs from a dataset's official lists."""
-    notes = [f"The folder holds {present:,} of the {listed:,} listed clips."] if present < listed else []
-    if unlisted := [entry.file for entry in entries if not any(entry.sample.splits)]:
-        notes.append(f"Packed with no split, since nothing gives them one: {examples(unlisted)}.")
-    return notes
+    return [f"The folder holds {present:,} of the {listed:,} listed clips."] if present < listed else []
 
 
-def settle_missing(missing: list[str], entries: list[Entry], skip: bool) -> list[str]:
+def settle_missing(missing: list[str], entries: Sized, skip: bool) -> list[str]:
     """Raise for rows whose videos are missing or, with `skip`, return a note about them."""
     if missing and not (skip and entries):
         others = f" {len(missing) - 1:,} more rows lack their video." if len(missing) > 1 else ""
@@ -60,32 +75,3 @@ def settle_missing(missing: list[str], entries: list[Entry], skip: bool) -> list
     if not entries:
         raise InputError("The label files list no videos.")
     return [f"Left out {len(missing):,} row(s) that lack their video, such as {missing[0]}."] if missing else []
-
-
-def hold_out(entries: list[Entry], split: str) -> list[Entry]:
-    """In each fold that lacks `split`, move a tenth of each class's training groups to it, rounded up.
-
-    A class keeps at least one training group.
-    """
-    for fold in range(max(len(entry.sample.splits) for entry in entries)):
-        if any(entry.sample.splits[fold] == split for entry in entries):
-            continue
-        # A group that spans classes counts with its first.
-        class_of = {
-            e.group: e.sample.labels.get("class") for e in reversed(entries) if e.sample.splits[fold] == "train"
-        }
-        groups_of = defaultdict(list)
-        for group, label in class_of.items():
-            groups_of[label].append(group)
-        moved = set()
-        for groups in groups_of.values():
-            moved |= set(sorted(groups, key=scrambled)[: min(math.ceil(len(groups) * HELD_OUT_SHARE), len(groups) - 1)])
-        entries = [
-            _moved(e, fold, split) if e.group in moved and e.sample.splits[fold] == "train" else e for e in entries
-        ]
-    return entries
-
-
-def _moved(entry: Entry, fold: int, split: str) -> Entry:
-    splits = (*entry.sample.splits[:fold], split, *entry.sample.splits[fold + 1 :])
-    return dataclasses.replace(entry, sample=dataclasses.replace(entry.sample, splits=splits))

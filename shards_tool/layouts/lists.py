@@ -1,176 +1,164 @@
 """Lists of videos: CSV or TSV with a header, and the `path label` files of mmaction2 and pytorchvideo."""
 
-import os
-import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
-from shards_tool.layouts import text
-from shards_tool.layouts.listing import Entry, Listing, examples, hold_out, settle_missing
+from shards_tool.choices import Choices
+from shards_tool.layouts import columns, folders, list_splits, list_times, text
+from shards_tool.layouts.finder import Finder
+from shards_tool.layouts.list_splits import Row
+from shards_tool.layouts.listing import Entry, Listing, examples, group_in_name, settle_missing
 from streamvid import InputError
-from streamvid.folder import MAX_CLASSES, SPLIT_NAMES, class_order, split_in_name
+from streamvid.folder import MAX_CLASSES, label_by_folders
+from streamvid.naming import SplitNames, class_order, class_spellings
 from streamvid.shards import Sample
 
 SHORT_SIDE = 256  # For clips that are cut out, and so have to be encoded again.
-_COLUMNS = {
-    "path": (
-        "path",
-        "video_path",
-        "file_path",
-        "filepath",
-        "file",
-        "filename",
-        "file_name",
-        "video",
-        "video_name",
-        "clip",
-    ),
-    "label": (
-        "label",
-        "class",
-        "class_name",
-        "label_name",
-        "category",
-        "action",
-        "tag",
-        "target",
-        "labels",
-        "class_id",
-    ),
-    "split": ("split", "subset", "set", "partition"),
-    "start": ("start", "start_time", "time_start", "start_seconds", "start_sec", "start_s", "start_timestamp"),
-    "end": ("end", "end_time", "time_end", "end_seconds", "end_sec", "end_s", "end_timestamp", "stop", "stop_time"),
-}
 
 
-def _rows(path: Path) -> Iterator[text.Row]:
-    if table := text.read_table(path, _COLUMNS, "path"):
-        header, rows = table
-        found = {column for column, names in _COLUMNS.items() if set(names) & set(header)}
-        unknown = set(header) - {"", *(name for names in _COLUMNS.values() for name in names)}
-        timing = [name for name in unknown if re.match("start|end|stop", name)]
-        if "label" not in found and unknown:
-            raise InputError(f"{path}: no column is named label. If {min(unknown)} holds the labels, rename it.")
-        if len(found & {"start", "end"}) == 1 or (timing and "start" not in found):
-            raise InputError(f"{path}: to cut clips, the header needs both a start and an end column, in seconds.")
-        yield from rows
-        return
-    for place, video, cells in text.path_rows(path):
-        if len(cells) > 2 or (cells and re.fullmatch(r"\d+(\s+\S+)+", cells[0])):
-            raise InputError(f"{place}: several values follow the path. Add a header row, such as path,label,split.")
-        yield place, dict(zip(("path", "label", "split"), [video, *cells], strict=False))
+class List(NamedTuple):
+    table: text.Table
+    roles: text.Roles
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-class _Finder:
-    """Finds the video that a row means: by its exact path, or else by the end of its path in any letter case."""
-
-    def __init__(self, folder: Path, videos: list[str]) -> None:
-        self._folder, self._exact, self._by_name = folder, set(videos), defaultdict(list)
-        for video in videos:
-            path = PurePosixPath(_folded(video))
-            self._by_name[path.name].append(video)
-            self._by_name[path.stem].append(video)
-
-    def __call__(self, listed: str, list_folder: Path) -> list[str]:
-        path = PurePosixPath(listed.replace("\\", "/"))
-        if str(path) in self._exact:
-            return [str(path)]
-        if (beside := Path(os.path.relpath(list_folder / path, self._folder)).as_posix()) in self._exact:
-            return [beside]
-        wanted = "/" + _folded(str(path))
-        alike = {video: "/" + _folded(video) for video in self._by_name.get(_folded(path.name), [])}
-        inside = [
-            video for video, full in alike.items() if full.endswith(wanted) or full.rpartition(".")[0].endswith(wanted)
-        ]
-        # A path from another machine runs through a folder of this one's name.
-        root = "/" + _folded(self._folder.resolve().name)
-        return inside or [video for video, full in alike.items() if wanted.endswith(root + full)]
-
-
-def find_annotations(folder: Path, videos: list[str]) -> list[Path]:
-    """The lists at the top of a folder: those files that name its videos in most of their rows, with labels."""
-    names = {_folded(PurePosixPath(video).name) for video in videos}
-    found = []
-    for name, path in text.files_by_name(folder).items():
-        if name.endswith((".csv", ".tsv", ".txt")) and path.is_file():
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
-                lines = [line for line in file.read(1 << 16).splitlines()[:50] if line.strip(" ,;\t")]
-            rows = sum(text.names_a_labelled_video(line, lambda video: _folded(video) in names) for line in lines)
-            if rows and 2 * rows >= len(lines):
-                found.append(path)
-    return found
+def open_lists(paths: Sequence[Path], find: Finder, choices: Choices) -> list[List]:
+    tables = [columns.read_list(path, find, choices) for path in paths]
+    return [List(table, columns.choose(table, find, choices, has_labels=False)) for table in tables]
 
 
 def _label(cell: str, place: str) -> str:
     if any(unicodedata.category(character) == "Cc" for character in cell):
         raise InputError(f"{place}: the label {cell!r} holds a control character.")
-    return "" if cell == "-1" else unicodedata.normalize("NFC", cell)  # -1 is pytorchvideo's "no label".
+    return "" if cell == "-1" else cell  # -1 is pytorchvideo's "no label".
 
 
-def _class_numbers(labels: dict[str, str]) -> tuple[list[str], dict[str, int]]:
-    """The classes, and the number of each label as written. `labels` maps each to the first row that has it."""
-    numbers = {label: number for label in labels if (number := text.whole_number(label)) is not None}
-    if len(numbers) == len(labels):
-        for label in (label for label, number in numbers.items() if number >= MAX_CLASSES):
-            raise InputError(f"{labels[label]}: the class number {label} is over the limit of {MAX_CLASSES:,}.")
-        return list(map(str, range(max(numbers.values(), default=-1) + 1))), numbers
-    spelling: dict[str, str] = {}
-    for label, place in labels.items():
-        if (other := spelling.setdefault(_folded(label), label)) != label:
+def _rows(source: List, file_split: str | None, find: Finder, choices: Choices, missing: list[str]) -> Iterator[Row]:
+    table, roles = source
+    times = [role for role in ("start", "end", "duration") if role in roles]
+    ticks = [list_times.ticks_per_second(table, roles[role], choices) for role in times]
+    is_held_out = file_split not in (None, "train") and choices.names.exactly(table.path.stem) is not None
+    for place, cells in table.rows:
+        row = {role: cells[column] for role, column in roles.items()}
+        split = list_splits.split_of_cell(row["split"], place, choices.names) if "split" in row else file_split
+        if is_held_out and split == "train":
             raise InputError(
-                f"{place}: is {label!r} the class {other!r} of {labels[other]}? Spell them alike, or apart."
+                f"{place}: the row says train, and the file's name does not. "
+                f"Pass --split-of '{table.path.name}=none' to follow the rows, or --column split=none for the name."
             )
-    classes = class_order(set(labels))
-    return classes, {label: number for number, label in enumerate(classes)}
+        span = None
+        if any(row[role] for role in times):
+            try:
+                span = text.span(row["start"], row[times[1]], place, ticks=ticks, is_duration="duration" in row)
+            except InputError as error:
+                raise InputError(f"{error} To pack whole videos, pass --column start=none.") from None
+        label = _label(row["label"], place) if "label" in row else None
+        match find(row["path"], table.path.parent):
+            case []:
+                missing.append(f"{place}: there is no video {row['path']!r} in {find.folder}")
+            case [video]:
+                yield Row(video, span, label, split, row.get("group", ""), table.path, place)
+            case several:
+                raise InputError(f"{place}: {row['path']} could be {several[0]} or {several[1]}. Give its whole path.")
 
 
-def read(folder: Path, videos: list[str], annotations: list[Path], *, skip_missing: bool) -> Listing:
-    find, missing, any_split = _Finder(folder, videos), [], False
-    clips: dict[tuple[str, tuple[float, float] | None], tuple[str, str, str]] = {}
-    first_use: dict[str, tuple[str, str]] = {}
-    for path in annotations:
-        file_split = split_in_name(path.stem)
-        for place, row in _rows(path):
-            split = SPLIT_NAMES.get(row["split"].lower()) if "split" in row else file_split or "train"
-            if split is None:
-                raise InputError(f"{place}: the split must be train, val or test, not {row['split']!r}.")
-            any_split |= "split" in row or file_split is not None
-            span = text.span(row["start"], row["end"], place) if row.get("start") or row.get("end") else None
-            label = _label(row.get("label", ""), place)
-            match find(row["path"], path.parent):
-                case []:
-                    missing.append(f"{place}: there is no video {row['path']!r} in {folder}")
-                case [video]:
-                    if (used := first_use.setdefault(video, (split, place)))[0] != split:
-                        raise InputError(f"{place}: {video} is listed for {split}, and for {used[0]} in {used[1]}.")
-                    if (before := clips.setdefault((video, span), (label, split, place)))[0] != label:
-                        raise InputError(f"{place}: {video} is labelled {label!r}, and {before[0]!r} in {before[2]}.")
-                case several:
-                    raise InputError(
-                        f"{place}: {row['path']} could be {several[0]} or {several[1]}. Give its whole path."
-                    )
-
-    classes, numbers = _class_numbers({label: place for label, _, place in reversed(clips.values()) if label})
-    entries = []
-    for (video, span), (label, split, place) in sorted(clips.items(), key=lambda clip: (clip[0][0], clip[0][1] or ())):
-        metadata = {"start": span[0], "stop": span[1]} if span else {}
-        entries.append(
-            Entry(
-                video, Sample(video, {"class": numbers[label]} if label else {}, (split,), metadata), video, span, place
-            )
+def _class_numbers(rows: list[Row], spellings: str | None) -> tuple[list[str], dict[str, int]]:
+    """The classes, and the number of each label as written."""
+    uses: dict[tuple[str, str], str] = {}
+    for row in sorted(rows, key=lambda row: row.split != "train"):
+        if row.label:
+            uses.setdefault((str(row.file), row.label), row.place)
+    places = {label: place for (_, label), place in reversed(uses.items())}
+    numbers = {label: number for label in places if (number := text.whole_number(label)) is not None}
+    if len(numbers) == len(places):
+        for label in (label for label, number in numbers.items() if number >= MAX_CLASSES):
+            raise InputError(f"{places[label]}: the class number {label} is over the limit of {MAX_CLASSES:,}.")
+        return list(map(str, range(max(numbers.values(), default=-1) + 1))), numbers
+    if (odd := [label for _, label in uses if label not in numbers and text.is_number(label)]) and (
+        2 * sum(map(text.is_number, places)) > len(places)
+    ):
+        raise InputError(
+            f"{places[odd[0]]}: the label {odd[0]} is a number, but no class number. "
+            "Name the classes' column with --column label=NAME, or pass --column label=none."
         )
-    notes = [f"Labels from {', '.join(map(str, annotations))}.", *settle_missing(missing, entries, skip_missing)]
-    if unlisted := [video for video in videos if video not in first_use]:
+    spelled = class_spellings(uses, spellings)
+    classes = class_order(set(spelled.values()))
+    numbers = {name: number for number, name in enumerate(classes)}
+    return classes, {label: numbers[name] for label, name in spelled.items()}
+
+
+def _clips(rows: list[Row], numbers: dict[str, int]) -> list[Row]:
+    """One row for each clip. Lists may repeat a clip, as when one gives its label and another its split."""
+    described = {row.video for row in rows if row.span}
+    clips: dict[tuple[str, tuple[float, ...]], Row] = {}
+    for row in sorted(rows, key=lambda row: row.label is None):
+        if row.label is None and not row.span and row.video in described:
+            continue
+        first = clips.setdefault((row.video, row.span or ()), row)
+        if row.label is not None and numbers.get(row.label) != numbers.get(first.label or ""):
+            raise InputError(
+                f"{row.place}: {row.video} is labelled {row.label!r}, and {first.label!r} in {first.place}."
+            )
+    return [clips[key] for key in sorted(clips)]
+
+
+def _with_folder_labels(rows: list[Row], choices: Choices) -> list[Row]:
+    """Rows of lists that have no labels take their class folder's name or, if other lists do, its label there."""
+    if "label" in choices.columns or {row.video for row in rows} == {r.video for r in rows if r.label is not None}:
+        return rows
+    videos = sorted({row.video for row in rows})
+    folder_of = dict(zip(videos, label_by_folders(videos, choices.names, choices.spellings).class_names, strict=True))
+    pairs = {(folder_of[row.video], row.label) for row in rows if row.label}
+    label_of = dict(pairs) if pairs else {name: name for name in folder_of.values()}
+    if pairs and not (len(pairs) == len(label_of) == len(set(label_of.values())) and "" not in label_of):
+        return rows
+    labelled = {row.video for row in rows if row.label is not None}
+    return [row if row.video in labelled else row._replace(label=label_of.get(folder_of[row.video])) for row in rows]
+
+
+def _check_columns_exist(lists: list[List], choices: Choices) -> None:
+    for role, name in choices.columns.items():
+        if name and not any(role in roles for _, roles in lists):
+            raise InputError(f"--column {role}={name}: the columns are {', '.join(lists[0].table.header)}.")
+
+
+def read(lists: list[List], find: Finder, choices: Choices, *, skip_missing: bool, found: bool = False) -> Listing:
+    """`found` says that the lists lay in the folder, and were not named by the user."""
+    _check_columns_exist(lists, choices)
+    file_splits = list_splits.splits_of_files([table.path for table, _ in lists], find.folder, choices.names)
+    missing: list[str] = []
+    rows = [row for one in lists for row in _rows(one, file_splits[one.table.path], find, choices, missing)]
+    missing_notes = settle_missing(missing, rows, skip_missing)
+    splits, split_notes = list_splits.splits_of_videos(rows, find.folder, choices)
+    listed = {row.video for row in rows}
+    unlisted = [video for video in find.videos if video not in listed]
+    label_files = [str(table.path) for table, roles in lists if "label" in roles]
+    if found and not label_files and all(row.split not in (None, "train") and not row.span for row in rows):
+        # Lists that only say what to hold out leave the rest for training.
+        rows += [Row(video, None, None, None, "", Path(), "") for video in unlisted]
+        splits |= dict(zip(unlisted, folders.stated_splits(find.folder, unlisted, choices.names), strict=True))
+        unlisted = []
+    rows = _with_folder_labels(rows, choices)
+    classes, numbers = _class_numbers(rows, choices.spellings)
+    groups = {row.video: row.group for row in rows if row.group}
+
+    clips, entries = _clips(rows, numbers), []
+    settled = SplitNames.settle(["train" if (split := splits.get(row.video)) is None else split for row in clips])
+    for row, split in zip(clips, settled, strict=True):
+        metadata: dict[str, object] = {"start": row.span[0], "stop": row.span[1]} if row.span else {}
+        if group := row.group or groups.get(row.video):
+            metadata["group"] = group
+        sample = Sample(row.video, {"class": numbers[row.label]} if row.label else {}, (split,), metadata)
+        group = f"/{group}" if group else group_in_name(row.video)
+        entries.append(Entry(row.video, sample, group, row.span, row.place, splits.get(row.video) is not None))
+
+    source = ", ".join(label_files) or ("the class folders" if classes else "")
+    notes = [f"Labels from {source}." if source else "No list or folder gives labels.", *missing_notes]
+    if unlisted:
         notes.append(f"Not listed, and so not packed: {examples(unlisted)}.")
-    if classes and (bare := [entry.origin for entry in entries if not entry.sample.labels]):
+    if classes and (bare := [entry.origin or entry.file for entry in entries if not entry.sample.labels]):
         notes.append(f"Packed with no label: {examples(bare)}.")
-    if classes:
-        entries = hold_out(entries if any_split else hold_out(entries, "test"), "val")
-    cut = any(entry.span for entry in entries)
-    return Listing("list", entries, {"class": classes} if classes else {}, notes, SHORT_SIDE if cut else None)
+    notes += split_notes + [line for one in lists for line in columns.report(*one)]
+    resize = SHORT_SIDE if any(entry.span for entry in entries) else None
+    return Listing("list", entries, {"class": classes} if classes else {}, notes, resize, list(file_splits))

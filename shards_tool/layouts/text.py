@@ -1,28 +1,40 @@
 """Reading label files as people save them."""
 
 import csv
+import functools
 import io
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from streamvid import InputError
 from streamvid.folder import VIDEO_SUFFIXES
+from streamvid.naming import words
 
 MAX_BYTES = 1 << 30
 _TITLE_ROWS = 30  # A header is looked for in this many rows.
 _SEPARATORS = ",;\t|"
 _ENDING = "|".join(re.escape(suffix) for suffix in sorted(VIDEO_SUFFIXES))
 _PATH_ROW = re.compile(rf'"?(?P<path>.{{1,4096}}(?:{_ENDING}))"?(?P<rest>[\s{_SEPARATORS}].*)?', re.IGNORECASE)
+# For a path with no file ending: up to a separator, up to the first space, and up to the last.
+_BARE_ROWS = [
+    re.compile(rf'"?(?P<path>[^"]{{1,4096}}?)"?(?P<rest>[{_SEPARATORS}].*)?'),
+    re.compile(r"(?P<path>\S{1,4096})(?P<rest>\s.*)"),
+    re.compile(r"(?P<path>.{1,4096})(?P<rest>\s\S+)"),
+]
+_NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,/]\d*)?|[.,]\d+)(?:e[-+]?\d+)? ?%?|nan|inf)", re.IGNORECASE)
+_MEASURES = re.compile(r"\b(width|height|w|h|fps|rate|frame|duration|length|size|count|score|year)s?\b")
 _WHOLE_NUMBER = re.compile(r"(\d{1,9})(?:[.,]0{1,2})?")
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d\d?)?)")
 
+Roles = dict[str, int]  # The column that has each role, such as "label".
 Row = tuple[str, dict[str, str]]  # Its place, for messages, and its cells by column.
 
 
-def _read(path: Path) -> str:
+def read(path: Path) -> str:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over the limit of 1 GiB for a label file.")
     try:
@@ -31,13 +43,15 @@ def _read(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: CSV UTF-8).") from None
 
 
-def matching_rows(path: Path, pattern: re.Pattern[str], expected: str) -> Iterator[tuple[str, re.Match[str]]]:
+def matching_rows(
+    path: Path, matcher: Callable[[str], re.Match[str] | None], expected: str
+) -> Iterator[tuple[str, re.Match[str]]]:
     """(place, match) for each row of a list with no header.
 
     Blank rows and comments are skipped, and so are titles above the first row that matches.
     """
-    lines = ((number, line.strip().strip(_SEPARATORS + " ")) for number, line in enumerate(_read(path).split("\n"), 1))
-    rows = [(number, line, pattern.fullmatch(line)) for number, line in lines if line.strip('"') and line[:2] != "# "]
+    lines = ((number, line.strip().strip(_SEPARATORS + " ")) for number, line in enumerate(read(path).split("\n"), 1))
+    rows = [(number, line, matcher(line)) for number, line in lines if line.strip('"') and line[:2] != "# "]
     name = str(path)
     for number, line, match in list(itertools.dropwhile(lambda row: row[2] is None, rows)) or rows:
         if match is None:
@@ -45,9 +59,28 @@ def matching_rows(path: Path, pattern: re.Pattern[str], expected: str) -> Iterat
         yield f"{name}, row {number}", match
 
 
-def path_rows(path: Path) -> Iterator[tuple[str, str, list[str]]]:
-    """(place, video, further cells) for each row of a list that has no header and starts its rows with a video."""
-    for place, match in matching_rows(path, _PATH_ROW, "the path of a video, then its label"):
+def possible_paths(line: str) -> list[str]:
+    """What a row could start with, if it starts with a video."""
+    return [match["path"] for pattern in (_PATH_ROW, *_BARE_ROWS) if (match := pattern.fullmatch(line))]
+
+
+def path_rows(path: Path, is_video: Callable[[str], bool] | None = None) -> Iterator[tuple[str, str, list[str]]]:
+    """(place, video, further cells) for each row of a list that has no header and starts its rows with a video.
+
+    Paths that `is_video` knows may lack their file ending.
+    """
+    last_bare: list[re.Pattern[str]] = []
+
+    def matcher(line: str) -> re.Match[str] | None:
+        if (match := _PATH_ROW.fullmatch(line)) or is_video is None:
+            return match
+        for pattern in _BARE_ROWS:
+            if (match := pattern.fullmatch(line)) and is_video(match["path"]):
+                last_bare[:] = [pattern]
+                return match
+        return last_bare[0].fullmatch(line) if last_bare else None  # A row whose video is missing.
+
+    for place, match in matching_rows(path, matcher, "the path of a video, then its label"):
         rest = (match["rest"] or "").lstrip(" ")
         separator = rest[0] if rest and rest[0] in _SEPARATORS else "\n"
         cells = (
@@ -58,16 +91,73 @@ def path_rows(path: Path) -> Iterator[tuple[str, str, list[str]]]:
         yield place, match["path"].replace("\\", "/"), [cell.strip() for cell in cells if cell.strip()]
 
 
-def names_a_labelled_video(line: str, is_video: Callable[[str], bool]) -> bool:
-    """Whether a line could be a row of a list, given a test for the names of video files."""
-    cells = [cell.strip(' "') for cell in re.split(f"[{_SEPARATORS}]", line)]
-    if len(cells) == 1 and (match := _PATH_ROW.fullmatch(line.strip())) and len((match["rest"] or "").split()) == 1:
-        cells = [match["path"], match["rest"]]
-    return sum(map(bool, cells)) > 1 and any(is_video(re.split(r"[/\\]", cell)[-1]) for cell in cells)
+def names_a_measure(name: str) -> bool:
+    """Whether a column's or file's name says that it holds facts about the videos, such as their sizes."""
+    return _MEASURES.search(" ".join(words(name))) is not None
 
 
-def _column_name(cell: str) -> str:
+def column_name(cell: str) -> str:
     return re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
+
+
+@dataclass
+class Table:
+    path: Path
+    header: list[str]
+    rows: list[tuple[str, list[str]]]  # Each row's place, for messages, and one cell for each column.
+    has_header: bool = True
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return list(map(column_name, self.header))
+
+    def cells(self, column: int) -> list[str]:
+        return [row[column] for _, row in self.rows]
+
+    def values(self, column: int) -> list[str]:
+        """The cells that are not empty."""
+        return list(filter(None, self.cells(column)))
+
+    def title(self, column: int) -> str:
+        """The words of a column's name, in lower case."""
+        return " ".join(words(self.header[column]))
+
+    def option(self, **roles: int) -> str:
+        """What gives columns these roles."""
+        return "--column " + " ".join(f"{role}={self.names[column] or column + 1}" for role, column in roles.items())
+
+    def unclear(self, column: int, what: str, remedy: str) -> InputError:
+        return InputError(f"{self.path}: the column {self.header[column] or column + 1} could hold {what}. {remedy}.")
+
+    def asked_for(self, name: str) -> int | None:
+        """The column that the user means by a name, or by a number from 1."""
+        numbered = int(name) - 1 if name.isdecimal() and 0 < int(name) <= len(self.header) else None
+        return numbered if (column := self.place_of([column_name(name)])) is None else column
+
+    def place_of(self, aliases: Sequence[str]) -> int | None:
+        """The column that has the first of these names to occur."""
+        alias = next((alias for alias in aliases if alias in self.names), None)
+        if self.names.count(alias or "/") > 1:
+            raise InputError(f"{self.path}: two columns are named {alias}.")
+        return None if alias is None else self.names.index(alias)
+
+    def named_rows(self, places: Mapping[str, int]) -> list[Row]:
+        return [(place, {name: row[column] for name, column in places.items()}) for place, row in self.rows]
+
+
+def read_cells(path: Path, is_header: Callable[[list[str]], bool]) -> Table | None:
+    """A CSV or TSV file, or None if none of its first rows is a header."""
+    text = read(path)
+    for separator in _SEPARATORS:
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        first_rows = ([cell.strip() for cell in cells] for cells in itertools.islice(reader, _TITLE_ROWS))
+        try:
+            header = next((cells for cells in first_rows if len(cells) > 1 and is_header(cells)), None)
+        except csv.Error:
+            continue
+        if header is not None:
+            return Table(path, header, list(_rows(path, reader, list(map(column_name, header)))))
+    return None
 
 
 def read_table(path: Path, columns: Mapping[str, Sequence[str]], key: str) -> tuple[list[str], list[Row]] | None:
@@ -75,66 +165,64 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]], key: str) -> tu
 
     `columns` gives the names under which each wanted column may appear, the preferred first.
     """
-    text = _read(path)
-    for separator in _SEPARATORS:
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        headers = ([_column_name(cell) for cell in cells] for cells in itertools.islice(reader, _TITLE_ROWS))
-        try:
-            names = next((n for n in headers if len(n) > 1 and set(n) & set(columns[key])), None)
-        except csv.Error:
-            continue
-        if names is None:
-            continue
-        places = {}
-        for column, aliases in columns.items():
-            if alias := next((alias for alias in aliases if alias in names), None):
-                if names.count(alias) > 1:
-                    raise InputError(f"{path}, row {reader.line_num}: two columns are named {alias}.")
-                places[column] = names.index(alias)
-        return names, list(_rows(path, reader, names, places))
-    return None
+    if (table := read_cells(path, lambda cells: any(column_name(cell) in columns[key] for cell in cells))) is None:
+        return None
+    places = {name: column for name, aliases in columns.items() if (column := table.place_of(aliases)) is not None}
+    return table.names, table.named_rows(places)
 
 
-def _rows(path: Path, reader: Any, names: list[str], places: dict[str, int]) -> Iterator[Row]:
+def _rows(path: Path, reader: Any, names: list[str]) -> Iterator[tuple[str, list[str]]]:
     try:
         for raw in reader:
             cells, place = [cell.strip() for cell in raw], f"{path}, row {reader.line_num}"
-            first = places[next(iter(places))]
-            repeats_header = (
-                first < len(cells)
-                and _column_name(cells[first]) == names[first]
-                and list(map(_column_name, cells)) == names
-            )
-            if not any(cells) or cells[0].startswith("# ") or repeats_header:
+            if not any(cells) or cells[0].startswith("# "):
+                continue
+            if column_name(cells[0]) == names[0] and list(map(column_name, cells)) == names:
                 continue
             if any(cells[len(names) :]):
                 raise InputError(
                     f"{place} has more cells than the header. Put quotes around cells that hold the separator."
                 )
-            yield place, {column: cells[at] if at < len(cells) else "" for column, at in places.items()}
+            yield place, cells[: len(names)] + [""] * (len(names) - len(cells))
     except csv.Error as error:
         raise InputError(f"{path}, row {reader.line_num}: {error}. Is a quote not closed?") from None
 
 
+def is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text) is not None
+
+
 def whole_number(text: str) -> int | None:
-    """The value of "7", or of a spreadsheet's "7.0"."""
+    """The value of "7", of a spreadsheet's "7.0", or of NumPy's "7.0e+00"."""
+    if re.fullmatch(r"\d(\.\d+)?[eE]\+?0?\d", text) and float(text).is_integer():
+        return int(float(text))
     match = _WHOLE_NUMBER.fullmatch(text)
     return int(match[1]) if match else None
 
 
-def span(start: str, stop: str, place: str) -> tuple[float, float]:
-    """Two times, each in seconds or as [hours:]minutes:seconds."""
+def seconds(text: str) -> float | None:
+    """A time in seconds or as [hours:]minutes:seconds, or None if it is neither."""
+    if not (match := _TIME.fullmatch(text)):
+        return None
+    hours, minutes, rest = (float(part.replace(",", ".")) for part in match.groups("0"))
+    return 3600 * hours + 60 * minutes + rest
+
+
+def span(
+    start: str, stop: str, place: str, *, ticks: Sequence[float] = (1, 1), is_duration: bool = False
+) -> tuple[float, float]:
+    """Two times in seconds. A plain number counts `ticks` to the second, and `stop` may be a duration."""
     times = []
-    for text in start, stop:
-        if not (match := _TIME.fullmatch(text)):
+    for text, rate in zip((start, stop), ticks, strict=True):
+        if (time := seconds(text)) is None:
             raise InputError(f"{place}: {text!r} is not a time. Write seconds, or hours:minutes:seconds.")
         if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
             raise InputError(f"{place}: the comma in {text} could mark thousands or decimals. Use a point, or no mark.")
-        hours, minutes, seconds = (float(part.replace(",", ".")) for part in match.groups("0"))
-        times.append(round(3600 * hours + 60 * minutes + seconds, 6))
-    if times[1] < times[0]:
+        times.append(time if ":" in text else time / rate)
+    first, last = round(times[0], 6), round(sum(times) if is_duration else times[1], 6)
+    if last < first:
         raise InputError(f"{place}: it ends at {stop}, before it starts at {start}.")
-    return times[0], times[1]
+    return first, last
 
 
 def files_by_name(folder: Path) -> dict[str, Path]:

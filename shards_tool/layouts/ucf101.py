@@ -4,12 +4,11 @@ import re
 from pathlib import Path, PurePosixPath
 
 from shards_tool.layouts import text
-from shards_tool.layouts.listing import Entry, Listing, coverage_notes, hold_out
+from shards_tool.layouts.listing import UCF101_NAME, Entry, Listing, coverage_notes
 from streamvid import InputError
-from streamvid.folder import SPLIT_NAMES, class_order
+from streamvid.naming import class_order
 from streamvid.shards import Sample
 
-_NAME = re.compile(r"v_(?P<action>.+)_g(?P<group>\d+)_c\d+", re.IGNORECASE)
 _LIST = re.compile(r"(?P<split>train|val|test)list0*(?P<fold>[1-9])\.txt")
 _CLASS_ROW = re.compile(r'"?(\d{1,9})[\s,;|"]+([^\s,;|"]+)"?')
 _TEST_GROUPS = (range(1, 8), range(8, 15), range(15, 22))
@@ -19,9 +18,7 @@ _Assignments = dict[str, tuple[str, dict[int, str]]]
 
 
 def recognises(videos: list[str]) -> bool:
-    if all(len(parts := video.split("/")) > 2 and parts[-3].lower() in SPLIT_NAMES for video in videos):
-        return False  # Someone has chosen splits of their own.
-    return 2 * sum(bool(_NAME.fullmatch(PurePosixPath(video).stem)) for video in videos) > len(videos)
+    return 2 * sum(bool(UCF101_NAME.fullmatch(PurePosixPath(video).stem)) for video in videos) > len(videos)
 
 
 def holds_lists(files: dict[str, Path]) -> bool:
@@ -29,7 +26,7 @@ def holds_lists(files: dict[str, Path]) -> bool:
 
 
 def _read_classes(path: Path) -> list[str]:
-    rows = [match for _, match in text.matching_rows(path, _CLASS_ROW, "a number and a class")]
+    rows = [match for _, match in text.matching_rows(path, _CLASS_ROW.fullmatch, "a number and a class")]
     names = {int(row[1]): row[2] for row in rows}
     if sorted(names) != list(range(1, len(rows) + 1)) or len(set(names.values())) != len(rows):
         raise InputError(f"{path} must number its classes from 1, each once.")
@@ -60,7 +57,7 @@ def _read_lists(folder: Path) -> tuple[_Assignments, list[str]]:
 
 def _from_names(clips: list[PurePosixPath]) -> tuple[_Assignments, list[str]]:
     assignments: _Assignments = {}
-    named = [(clip, name) for clip in clips if (name := _NAME.fullmatch(clip.stem))]
+    named = [(clip, name) for clip in clips if (name := UCF101_NAME.fullmatch(clip.stem))]
     # Folders name the classes, unless they mix actions, as `train/` and `test/` would.
     by_folder = len({clip.parent.name for clip, _ in named}) == len(
         {(c.parent.name, n["action"].lower()) for c, n in named}
@@ -75,7 +72,6 @@ def _from_names(clips: list[PurePosixPath]) -> tuple[_Assignments, list[str]]:
 
 def read(folder: Path, videos: list[str], lists: Path | None) -> Listing:
     clips = list(map(PurePosixPath, videos))
-    lists = lists or text.find_lists(folder, holds_lists)
     assignments, classes = _read_lists(lists) if lists else _from_names(clips)
     present = {clip.stem.lower() for clip in clips} & assignments.keys()
     if not present:
@@ -86,11 +82,13 @@ def read(folder: Path, videos: list[str], lists: Path | None) -> Listing:
     for video, clip in zip(videos, clips, strict=True):
         action, splits = assignments.get(clip.stem.lower(), (clip.parent.name, {}))
         labels = {"class": numbers[action.lower()]} if action.lower() in numbers else {}
-        name = _NAME.fullmatch(clip.stem)
+        name = UCF101_NAME.fullmatch(clip.stem)
         metadata = {"group": int(name["group"])} if name else {}
         sample = Sample(video, labels, tuple(splits.get(fold, "") for fold in folds), metadata)
         entries.append(Entry(video, sample, f"{action.lower()}/{metadata.get('group', clip.stem)}"))
 
-    notes = [f"Splits from {lists}." if lists else "No official lists were found, so the splits come from the names."]
-    notes += coverage_notes(len(present), len(assignments), entries)
-    return Listing("ucf101", hold_out(entries, "val"), {"class": classes}, notes)
+    source = f"{lists}." if lists else "the names, by UCF101's rules. No official lists were used."
+    notes = [f"Labels and splits from {source}", *coverage_notes(len(present), len(assignments))]
+    found = text.files_by_name(lists) if lists else {}
+    files = [path for name, path in found.items() if _LIST.fullmatch(name) or name == "classind.txt"]
+    return Listing("ucf101", entries, {"class": classes}, notes, files=files, is_official=True)

@@ -1,11 +1,12 @@
 """The shard format's one owner: writing, finding and reading shards. `docs/format.md` describes it."""
 
 from streamvid.shards.catalogue import read_index, read_indexes
+from streamvid.shards.content import content_of
 from streamvid.shards.format import Stamp, shard_name
 from streamvid.shards.index import Index, Location
 from streamvid.shards.patterns import Patterns, expand
-from streamvid.shards.reader import check_framing, describe, open_sample
-from streamvid.shards.staging import Staging
+from streamvid.shards.reader import check_framing, describe, open_sample, read_contents
+from streamvid.shards.staging import Staging, own_shards
 from streamvid.shards.storage import Storage
 from streamvid.shards.writer import Sample, ShardFile, VideoFacts
 
@@ -20,9 +21,12 @@ __all__ = [
     "Storage",
     "VideoFacts",
     "check_framing",
+    "content_of",
     "describe",
     "expand",
     "open_sample",
+    "own_shards",
+    "read_contents",
     "read_index",
     "read_indexes",
     "shard_name",

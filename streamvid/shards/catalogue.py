@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from streamvid.errors import ShardError, StorageError
 from streamvid.folder import is_video
-from streamvid.shards import foreign, patterns
+from streamvid.shards import foreign, foreign_splits, patterns
 from streamvid.shards import format as fmt
 from streamvid.shards.index import Index, read_extent
 from streamvid.shards.remote import is_url
@@ -95,7 +95,9 @@ def read_indexes(shards: patterns.Patterns, storage: Storage = Storage()) -> lis
         raise
     finally:
         pool.shutdown(cancel_futures=True)
-    foreign.share_classes([index for index in indexes if index.fields is not None])
+    theirs = [index for index in indexes if index.fields is not None]
+    foreign.share_classes(theirs)
+    foreign_splits.assign(theirs, storage)
     _check_together(indexes)
     _check_globs_missed_nothing(indexes, [name for name, is_glob in patterns.globs(shards) if is_glob])
     return indexes

@@ -6,11 +6,11 @@ import re
 import tarfile
 import zlib
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from streamvid.errors import ShardError
-from streamvid.folder import MAX_CLASSES, find_videos, is_video, label_by_folders, split_in_name
+from streamvid.folder import MAX_CLASSES, find_videos, is_video, label_by_folders
 from streamvid.shards.format import MAX_RECORD_BYTES, VERSION
 from streamvid.shards.index import NO_LABEL, Index
 from streamvid.shards.storage import Storage, StoredFile
@@ -91,16 +91,14 @@ def _scan(file: StoredFile) -> dict[str, Any]:
 
 
 def index_shard(file: StoredFile) -> Index:
-    """The index of any WebDataset shard. It is cached, so a shard is walked once."""
+    """The index of any WebDataset shard, without splits. It is cached, so a shard is walked once."""
     kept = file.storage.pieces.made(file.key("index", VERSION), lambda: json.dumps(_scan(file)).encode())
     columns = json.loads(kept)
-    path = PurePosixPath(file.name)
-    split = split_in_name(path.stem) or split_in_name(path.parent.name) or "train"
     fields = {
         "dataset": "webdataset",
         "classes": {"class": range(max(columns["cls"]) + 1)},
         "labels": {"class": columns["cls"]},
-        "splits": [[split] * len(columns["cls"])],
+        "splits": [],
     }
     return Index.from_json(file, None, columns | fields)
 

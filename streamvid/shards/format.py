@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from streamvid.errors import ShardError
 
-VERSION = 1
+VERSION = 2
 # Stock webdataset skips members below a folder that is named like this.
 HIDDEN = "__streamvid__/"
 HEADER_NAME = HIDDEN + "header.json"

@@ -17,6 +17,7 @@ NUMBER_COLUMNS = (
     *("video_offset", "video_size", "json_offset", "json_size", "json_crc"),
     *("table_offset", "table_size", "table_crc", "frames", "milliseconds", "height", "width"),
 )
+CONTENT_COLUMNS = ("content", "source_content")  # Of the stored bytes, and of the file that they were made from.
 
 
 class Location(NamedTuple):
@@ -36,7 +37,7 @@ class Location(NamedTuple):
         return self.file.name if self.video_size == self.file.size else f"{self.file.name}: {self.source}"
 
 
-def _texts(values: list[str]) -> NDArray[np.bytes_]:
+def texts(values: list[str]) -> NDArray[np.bytes_]:
     """Strings as one array. Python objects would be copied into every forked worker that counts their references."""
     if max(map(len, values), default=0) * len(values) > 4 * fmt.MAX_RECORD_BYTES:
         raise ValueError("its names are too long")
@@ -57,6 +58,7 @@ class Index:
     splits: list[NDArray[np.bytes_]]  # One column for each fold.
     numbers: NDArray[np.int64]  # (samples, NUMBER_COLUMNS)
     fields: NDArray[np.bytes_] | None  # Only in other programs' shards.
+    contents: NDArray[np.int64] | None  # (samples, CONTENT_COLUMNS), from format 2 on.
 
     def __len__(self) -> int:
         return len(self.sources)
@@ -87,14 +89,16 @@ class Index:
             stamp,
             fields["dataset"],
             fields["classes"],
-            _texts(fields["sources"]),
-            _texts(fields["codecs"]),
+            texts(fields["sources"]),
+            texts(fields["codecs"]),
             {name: np.array(fields["labels"][name], np.int32) for name in fields["classes"]},
-            [_texts(fold) for fold in fields["splits"]],
+            [texts(fold) for fold in fields["splits"]],
             np.array([fields[name] for name in NUMBER_COLUMNS], np.int64).T,
-            _texts(fields["fields"]) if "fields" in fields else None,
+            texts(fields["fields"]) if "fields" in fields else None,
+            np.array([fields[name] for name in CONTENT_COLUMNS], np.int64).T if "content" in fields else None,
         )
-        if {len(index.numbers), *map(len, index.labels.values()), *map(len, index.splits)} != {len(index)}:
+        columns = [index.numbers, *index.labels.values(), *index.splits, index.contents]
+        if any(column is not None and len(column) != len(index) for column in columns):
             raise ValueError("its columns differ in length")
         if any((column >= len(index.classes[name])).any() for name, column in index.labels.items()):
             raise ValueError("a label has no class")

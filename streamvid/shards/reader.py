@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamvid.errors import ShardError
+from streamvid.shards.content import content_from_checksums, content_id
 from streamvid.shards.format import BLOCK_BYTES, HEADER_NAME, INDEX_NAME, VERSION, Extent
-from streamvid.shards.index import Location, read_extent
+from streamvid.shards.index import Index, Location, read_extent
 from streamvid.shards.storage import StoredFile
 from streamvid.shards.window import Window
 from streamvid.shards.writer import block_checksums
@@ -90,6 +92,30 @@ def open_sample(location: Location, make_table: Callable[[Any], bytes]) -> tuple
         )
     split = 4 * -(-location.video_size // BLOCK_BYTES)
     return Video(location, record[:split]), record[split:]
+
+
+def _content_at(location: Location) -> int:
+    file, start, size = location.file, location.video_offset, location.video_size
+    if location.table:
+        return content_from_checksums(size, file.read(location.table.offset, 4 * -(-size // BLOCK_BYTES)))
+    return content_id(
+        size, lambda n: zlib.crc32(file.read(start + n * BLOCK_BYTES, min(BLOCK_BYTES, size - n * BLOCK_BYTES)))
+    )
+
+
+def read_contents(index: Index, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The content ids (rows, 2) of stored videos and of their sources. Where an index has none, both are the first."""
+    if index.contents is not None:
+        return index.contents[rows]
+
+    def read() -> bytes:
+        with ThreadPoolExecutor(_CONCURRENT_RANGES) as pool:
+            each: Any = pool.map if index.file.is_remote else map
+            return np.array(list(each(_content_at, map(index.location, rows.tolist()))), "<i8").tobytes()
+
+    key = index.file.key("contents", VERSION, rows.tobytes())
+    found = index.file.storage.pieces.made(key, read) if index.file.is_remote else read()
+    return np.frombuffer(found, "<i8")[:, None].repeat(2, 1)
 
 
 def check_framing(file: StoredFile) -> None:

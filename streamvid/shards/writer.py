@@ -1,12 +1,13 @@
 """Writing one shard."""
 
+import contextlib
 import io
 import json
 import os
 import re
 import tarfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -15,7 +16,8 @@ import numpy as np
 
 from streamvid.errors import ShardError
 from streamvid.shards import format as fmt
-from streamvid.shards.index import NO_LABEL, NUMBER_COLUMNS
+from streamvid.shards.content import content_from_checksums
+from streamvid.shards.index import CONTENT_COLUMNS, NO_LABEL, NUMBER_COLUMNS
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,9 @@ class ShardFile:
         self._tar = tarfile.TarFile(fileobj=self._file, mode="w", format=tarfile.GNU_FORMAT, copybufsize=1 << 20)
         self._add_bytes(fmt.HEADER_NAME, b" " * tarfile.BLOCKSIZE)
 
+    def __len__(self) -> int:
+        return len(self._samples)
+
     @property
     def size(self) -> int:
         return self._tar.offset
@@ -73,7 +78,22 @@ class ShardFile:
             raise ShardError(f"{name} would be over the limit of {fmt.MAX_RECORD_BYTES:,} bytes. Use more shards.")
         return fmt.Extent(*self._add_member(name, io.BytesIO(data)), zlib.crc32(data))
 
-    def add(self, sample: Sample, video: BinaryIO, extension: str, facts: VideoFacts) -> None:
+    @contextlib.contextmanager
+    def undoing_errors(self) -> Iterator[None]:
+        """After an error in the block, the shard is as it was before it."""
+        size, count = self.size, len(self._samples)
+        try:
+            yield
+        except Exception:
+            self._tar.offset = self._file.seek(size)
+            self._file.truncate()
+            del self._samples[count:], self._codecs[count:], self._rows[count:]
+            raise
+
+    def add(
+        self, sample: Sample, video: BinaryIO, extension: str, facts: VideoFacts, source_content: int | None = None
+    ) -> None:
+        """`source_content` is the content id of the file that `video` was made from, if that is another."""
         # Keys are numbers, since webdataset ends a key at its first dot and would merge `a.1.mp4` with `a.2.mp4`.
         key = f"{self._number:03d}-{len(self._samples):06d}"
         extension = extension.lower() if re.fullmatch(r"(?!json$)[a-z0-9]{1,8}", extension.lower()) else "video"
@@ -88,9 +108,11 @@ class ShardFile:
         text = json.dumps(description).encode()
         video_range = self._add_member(f"{key}.{extension}", video)
         json_extent = self._add_bytes(f"{key}.json", text)
-        table_extent = self._add_bytes(f"{fmt.HIDDEN}{key}.table", block_checksums(video) + facts.table)
+        checksums = block_checksums(video)
+        table_extent = self._add_bytes(f"{fmt.HIDDEN}{key}.table", checksums + facts.table)
+        content = content_from_checksums(video_range[1], checksums)
         summary = facts.frames, facts.milliseconds, facts.height, facts.width
-        self._rows.append((*video_range, *json_extent, *table_extent, *summary))
+        self._rows.append((*video_range, *json_extent, *table_extent, *summary, content, source_content or content))
         self._samples.append(sample)
         self._codecs.append(facts.codec)
 
@@ -104,7 +126,7 @@ class ShardFile:
             "codecs": self._codecs,
             "labels": {name: [sample.labels.get(name, NO_LABEL) for sample in samples] for name in self._classes},
             "splits": [["".join(sample.splits[fold : fold + 1]) for sample in samples] for fold in range(folds)],
-            **{name: [row[i] for row in self._rows] for i, name in enumerate(NUMBER_COLUMNS)},
+            **{name: [row[i] for row in self._rows] for i, name in enumerate((*NUMBER_COLUMNS, *CONTENT_COLUMNS))},
         }
         extent = self._add_bytes(fmt.INDEX_NAME, json.dumps(index, separators=(",", ":")).encode())
         self._tar.close()

@@ -122,3 +122,12 @@ def test_stages_scan_each_video_once(theirs, tmp_path, monkeypatch):
     first = frames()
     monkeypatch.delattr("streamvid.dataset.scan")
     assert torch.equal(frames(), first)
+
+
+def test_a_video_has_one_content_id_however_it_is_stored(theirs, clips, data):
+    packed = {data.location(number).source: ids for number, ids in enumerate(data.contents.tolist())}
+    expected = [packed[source] for source in sorted(packed)]
+    assert sv.Dataset(clips).contents.tolist() == sv.Dataset(theirs).contents.tolist() == expected
+    assert len(np.unique(expected)) == 24
+    with serving(theirs) as server:
+        assert sv.Dataset(f"{server.url}/part-{{0,1}}.tar").contents.tolist() == expected

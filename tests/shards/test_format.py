@@ -97,6 +97,6 @@ def test_swapped_shards_are_named(own_shards, clips, tmp_path):
 
 def test_a_newer_format_asks_for_an_upgrade(own_shards):
     path = own_shards / "000.tar"
-    path.write_bytes(path.read_bytes().replace(b'"version": 1', b'"version": 2', 1))
-    with pytest.raises(sv.ShardError, match=r"format 2.*Upgrade"):
+    path.write_bytes(path.read_bytes().replace(b'"version": 2', b'"version": 3', 1))
+    with pytest.raises(sv.ShardError, match=r"format 3.*Upgrade"):
         sv.Dataset(own_shards)

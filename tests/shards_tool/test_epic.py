@@ -5,7 +5,7 @@ import pytest
 
 import streamvid as sv
 from shards_tool.__main__ import main
-from shards_tool.layouts import epic, read_folder
+from shards_tool.layouts import read_folder
 from tests.support import videos
 from tests.support.commands import fails, succeeds
 
@@ -54,10 +54,10 @@ def test_an_action_after_the_end_names_its_row(tmp_path):
     ("55", ["train_action_labels", "test_s1_timestamps", "test_s2_timestamps"], 125, 352, 8),
     ("100", ["100_uda_source_train", "100_validation", "100_test_timestamps"], 97, 300, 3),
 ])  # fmt: skip
-def test_every_real_annotation_file_parses(real_data, edition, names, verbs, nouns, cupboard):
+def test_every_real_annotation_file_parses(real_data, tmp_path, edition, names, verbs, nouns, cupboard):
     paths = [real_data / f"epic/annotations-{edition}/EPIC_{name}.csv" for name in names]
     rows = [row for path in paths for row in csv.DictReader(path.read_text().splitlines())]
-    found = epic.read(real_data, sorted({f"{row['video_id']}.MP4" for row in rows}), paths, skip_missing=False)
+    found = read_folder(videos.touch(tmp_path, {f"{row['video_id']}.MP4" for row in rows}), annotations=paths)
     assert [len(names) for names in found.classes.values()] == [verbs, nouns] and found.classes["noun"][
         cupboard
     ] == "cupboard"

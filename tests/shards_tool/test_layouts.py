@@ -112,7 +112,7 @@ def test_start_and_end_cut_clips(tmp_path):
     ({"a": "path,label\n../secret.mp4,x"}, "row 2: there is no video"),
     ({"a": TABLE + "run/a.1.mp4,walk,train"}, "row 6: run/a.1.mp4 is labelled 'walk', and 'run'"),
     ({"a": TABLE.replace("swim,val", "Swim,val")}, "is '.wim' the class"),
-    ({"a": TABLE.replace("val", "dev")}, "row 4: the split must be"),
+    ({"a": TABLE.replace("val", "exam")}, "row 4: the split must be"),
     ({"a": TABLE.replace('"', "")}, "row 3 has more cells"),
     ({"a": TABLE.replace("label", "sport")}, "If sport holds the labels"),
     ({"a": "path,label,start_frame,end_frame\nrun/a.1.mp4,x,1,9"}, "in seconds"),

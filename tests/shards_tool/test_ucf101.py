@@ -79,3 +79,15 @@ def test_names_alone_give_the_official_splits_and_classes(real_data, tmp_path):
 def test_the_real_folder_packs_into_split_one(real_shards):
     data = sv.Dataset(real_shards / "<000..099>.tar")
     assert data.splits == {"train": 144, "val": 18, "test": 63} and len(data.classes) == 101
+
+
+def test_a_list_that_differs_from_the_official_ones_is_refused_until_one_is_chosen(tmp_path):
+    folder = with_lists(tmp_path)
+    (folder / "labels.csv").write_text("".join(f"{name},{label}\n" for name, (label, _) in EXPECTED.items()))
+    assert (
+        summary(listing := read_folder(folder)) == EXPECTED and f"Not used: {folder / 'labels.csv'}." in listing.notes
+    )
+    (folder / "test.txt").write_text("v_Hammering_g01_c01.avi")
+    with pytest.raises(sv.InputError, match=r"test\.txt gives labels or splits.*--annotations.*--splits"):
+        read_folder(folder)
+    assert summary(read_folder(folder, splits=tmp_path / "ucfTrainTestlist")) == EXPECTED

@@ -1,0 +1,34 @@
+"""Worker processes that never outlive their command."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait, daemon=True).start()
+
+
+@contextlib.contextmanager
+def worker_pool(workers: int) -> Iterator[ProcessPoolExecutor]:
+    """If the block ends early, the work in progress is not waited for."""
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(max(workers, 1), initializer=_follow_parent) as pool:
+        try:
+            yield pool
+        except BaseException:
+            for process in set(multiprocessing.active_children()) - others:
+                process.kill()
+            raise

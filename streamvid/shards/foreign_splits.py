@@ -1,0 +1,144 @@
+"""The splits of other programs' shards: from Energon's split file, or else from the shards' paths."""
+
+import functools
+import logging
+import os
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from streamvid.errors import ShardError, StorageError
+from streamvid.folder import shared_start
+from streamvid.naming import UNUSED, SplitNames, telling_words, words
+from streamvid.shards import patterns
+from streamvid.shards.index import Index, texts
+from streamvid.shards.remote import is_url
+from streamvid.shards.storage import Storage, StoredFile
+
+_NAMES = SplitNames()
+_SPLIT_FILES = (".nv-meta/split.yaml", ".nv-meta/split.json")
+_MAX_SPLIT_FILE_BYTES = 1 << 24
+_REMOTE_LEVELS = 2  # Of folders above a remote shard in which a split file is looked for.
+
+_Parts = tuple[str, ...]
+
+
+class _SplitFile(NamedTuple):
+    splits: dict[str, str]  # By a shard's path below the dataset's folder.
+    excluded: set[str]  # Such paths, and `path/key` for single samples.
+
+
+def _parts(file: StoredFile) -> _Parts:
+    """Its path, whose first part is the root or the host."""
+    if not file.is_remote:
+        return tuple(Path(os.path.abspath(file.url)).as_posix().split("/"))  # noqa: PTH100  (Links keep their names.)
+    protocol, _, path = file.url.partition("?")[0].partition("://")
+    host, *rest = path.split("/")
+    return f"{protocol}://{host}", *rest
+
+
+def _parse_split_file(file: StoredFile) -> _SplitFile:
+    import yaml  # type: ignore[import-untyped]
+
+    if file.size > _MAX_SPLIT_FILE_BYTES:
+        raise ShardError(f"{file.name} is over the limit of 16 MiB for a split file.")
+    try:
+        fields = yaml.safe_load(file.read(0, file.size))
+        splits: dict[str, str] = {}
+        # A shard that is listed twice is not trained on.
+        for part, listed in sorted(fields["split_parts"].items(), key=lambda item: item[0] != "train"):
+            for pattern in listed or ():
+                splits |= dict.fromkeys(patterns.expand_braces(pattern), _NAMES.exactly(part) or part)
+        excluded = {name for pattern in fields.get("exclude") or () for name in patterns.expand_braces(pattern)}
+    except (yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError):
+        raise ShardError(f"{file.name} must map split_parts to lists of shards. Mend or remove it.") from None
+    return _SplitFile({name.removeprefix("./"): split for name, split in splits.items()}, excluded)
+
+
+def _split_file_in(folder: _Parts, storage: Storage) -> _SplitFile | None:
+    for name in _SPLIT_FILES:
+        try:
+            file = storage.open("/".join((*folder, name)))
+        except StorageError:  # Stores answer for a missing file in many ways, such as by denying access.
+            continue
+        return _parse_split_file(file)
+    return None
+
+
+class _Paths:
+    """Reads the paths of shards that are opened together."""
+
+    def __init__(self, paths: list[_Parts], storage: Storage) -> None:
+        self._inside = defaultdict[_Parts, set[str]](set)
+        for path in paths:
+            for depth in range(1, len(path) - 1):
+                self._inside[path[:depth]].add(path[depth])
+        self._marks = functools.cache(self._split_folders)
+        self._split_file = functools.cache(functools.partial(_split_file_in, storage=storage))
+
+    def _split_folders(self, parent: _Parts) -> dict[str, str]:
+        """The folders in `parent` that are splits, as shown by others that are opened too or lie on disk."""
+        opened = self._inside[parent]
+        marks = _NAMES.among(opened) if len(opened) > 1 else {}
+        for name in () if is_url(parent[0]) else opened:
+            if split := _NAMES.beside_train(Path("/".join((*parent, name)))):
+                marks[name] = split
+        return marks
+
+    def listed(self, path: _Parts) -> tuple[_SplitFile, str] | None:
+        """The nearest split file above a shard, and the shard's name in it."""
+        depths = range(len(path) - 1, 0, -1)
+        for depth in depths[:_REMOTE_LEVELS] if is_url(path[0]) else depths:
+            if found := self._split_file(path[:depth]):
+                return found, "/".join(path[depth:])
+        return None
+
+    def named(self, path: _Parts) -> str | None:
+        """A folder far above a shard, such as `~/dev`, says nothing unless its neighbours show it to be a split."""
+        folders = list(path[1:-1])
+        while folders and re.search(r"\d", folders[-1]) and not telling_words(folders[-1]):
+            folders.pop()  # Such as `part0`.
+        own = _NAMES.mentioned(path[-1]) or (_NAMES.mentioned(folders[-1]) if folders else set())
+        own = {"train"} if own == {"train", "val"} else own
+        above = [self._marks(path[:depth]).get(path[depth]) for depth in range(len(path) - 2, 0, -1)]
+        found = [split for split in (*sorted(own), *above) if split]
+        return next((split for split in found if split != "train"), "train" if found else None)
+
+
+def _own_name(path: _Parts, others: list[_Parts]) -> str:
+    """A split's name for a shard that names none: the first part of its path that sets it apart."""
+    shared = max(len(shared_start([path, other])) for other in others)
+    return "_".join(words(path[min(shared, len(path) - 1)].removesuffix(".tar"))) or "other"
+
+
+def _sample_split(source: bytes, split: str) -> str:
+    """A member's own folder, as in `test/1.mp4`, can hold it out of a shard that names no split."""
+    folders = source.decode(errors="surrogatepass").split("/")[:-1]
+    return next((found for found in map(_NAMES.exactly, folders) if found not in (None, "train")), None) or split
+
+
+def assign(indexes: list[Index], storage: Storage) -> None:
+    """Give each sample a split. Beside shards that are named `train`, no other shard is taken for training."""
+    paths = [_parts(index.file) for index in indexes]
+    reader = _Paths(paths, storage)
+    named = list(map(reader.named, paths))
+    training = list({path[:-1]: path for path, split in zip(paths, named, strict=True) if split == "train"}.values())
+    splits, unclear = [], {}
+    for index, path, split in zip(indexes, paths, named, strict=True):
+        if listed := reader.listed(path):
+            file, name = listed
+            split = UNUSED if name in file.excluded else file.splits.get(name, UNUSED)
+            keys = (re.sub(r"\.[^/]*$", "", source.decode(errors="surrogatepass")) for source in index.sources)
+            splits += [UNUSED if f"{name}/{key}" in file.excluded else split for key in keys]
+        elif split is None and not training:
+            splits += [_sample_split(source, "train") for source in index.sources]
+        else:
+            if split is None:
+                unclear[split := _own_name(path, training[:100])] = index.file.name
+            splits += [split] * len(index)
+    for split, name in unclear.items():
+        logging.getLogger("streamvid").warning("%s lies beside training shards, and has the split %r.", name, split)
+    splits, start = SplitNames.settle(splits), 0
+    for index in indexes:
+        index.splits, start = [texts(splits[start : start + len(index)])], start + len(index)

@@ -1,0 +1,66 @@
+import contextlib
+import functools
+import io
+import tarfile
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+import streamvid as sv
+
+
+def write(folder, names, members=("a.mp4",)):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with tarfile.open(folder / name, "w") as tar:
+            for member in members:
+                info = tarfile.TarInfo(member)
+                info.size = 5
+                tar.addfile(info, io.BytesIO(b"video"))
+    return [folder / name for name in names]
+
+
+@pytest.mark.parametrize(("name", "split"), [
+    ("dev/0.tar", "val"), ("eval-0000.tar", "test"), ("test/part0/0.tar", "test"), ("testset/00/shard_1/0.tar", "test"),
+    ("train/val-0.tar", "val"), ("holdout_0.tar", "test"), ("0.tar", "train"), ("dev/project/shards/0.tar", "train"),
+    ("test/train-0.tar", "train"),
+])  # fmt: skip
+def test_a_shards_path_gives_its_split(tmp_path, name, split):
+    assert sv.Dataset(write(tmp_path / "theirs", [name])).splits == {split: 1}
+
+
+def test_a_far_folder_is_a_split_if_a_train_folder_lies_beside_it(tmp_path):
+    train, test = write(tmp_path, ["train/cats/small/0.tar", "test/cats/small/0.tar"])
+    assert sv.Dataset(test).splits == {"test": 1} and sv.Dataset([train, test]).splits == {"train": 1, "test": 1}
+
+
+def test_beside_train_shards_no_other_is_trained_on(tmp_path):
+    paths = write(tmp_path / "theirs", ["train-0.tar", "unseen-0.tar", "unseen-1.tar"])
+    assert sv.Dataset(paths).splits == {"train": 1, "unseen": 2}
+
+
+def test_a_members_folder_holds_it_out(tmp_path):
+    assert sv.Dataset(write(tmp_path / "theirs", ["0.tar"], ["train/1.mp4", "test/2.mp4"])).splits == {
+        "train": 1,
+        "test": 1,
+    }
+
+
+def test_energons_split_file_is_followed_locally_and_over_http(tmp_path):
+    write(tmp_path, [f"parts/{number}.tar" for number in range(6)], ["a.mp4", "b.mp4"])
+    (tmp_path / ".nv-meta").mkdir()
+    (tmp_path / ".nv-meta/split.yaml").write_text(
+        "exclude: [parts/1.tar, parts/2.tar/b]\n"
+        "split_parts:\n  train:\n  - parts/{0..2}.tar\n  val: [parts/3.tar]\n  test: [parts/4.tar]\n"
+    )
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, contextlib.ExitStack() as stack:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        stack.callback(server.shutdown)
+        for pattern in tmp_path / "parts", f"http://127.0.0.1:{server.server_port}/parts/{{0..5}}.tar":
+            data = sv.Dataset(pattern, "test")
+            assert data.splits == {"train": 3, "val": 2, "test": 2} and data.location(0).file.name.endswith("4.tar")
+    (tmp_path / ".nv-meta/split.yaml").write_text("split_parts: [")
+    with pytest.raises(sv.ShardError, match=r"split\.yaml must map split_parts"):
+        sv.Dataset(tmp_path / "parts")
