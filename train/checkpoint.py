@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 import streamvid as sv
 from train.models.classifier import Classifier
 from train.recipes import PRESETS, Recipe
 from train.run_folder import RunFolder
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass
@@ -26,6 +28,12 @@ class Checkpoint:
     fold: int
     weights: dict[str, torch.Tensor]
     progress: dict[str, Any] | None = None  # What resuming needs. Only `last.pt` has it.
+    trained_on: torch.Tensor | None = None  # The sorted content ids of its training videos. Format 1 has none.
+
+    def having_seen(self, contents: NDArray[np.int64]) -> "Checkpoint":
+        """This checkpoint, knowing that it is also trained on videos of these content ids."""
+        known = np.zeros(0, np.int64) if self.trained_on is None else self.trained_on.numpy()
+        return dataclasses.replace(self, trained_on=torch.from_numpy(np.union1d(known, contents)))
 
     def save(self, path: Path) -> None:
         """Replace `path` in one step, once the new file is on disk."""
@@ -38,8 +46,11 @@ class Checkpoint:
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
-        except RuntimeError as error:  # How torch reports a failed write.
-            raise sv.StateError(f"{path} could not be written, and is as it was. Is the disk full? ({error})") from None
+        except (OSError, RuntimeError) as error:
+            # After a failed write, torch raises an error of its own. So it does, at any moment, when a worker dies.
+            if not isinstance(cause := error if isinstance(error, OSError) else error.__context__, OSError):
+                raise
+            raise sv.StateError(f"{path} could not be written, and is as it was: {cause.strerror}.") from None
         finally:
             partial.unlink(missing_ok=True)
 

@@ -28,6 +28,9 @@ def _parser() -> cli.Parser:
     )
     shared.add_views(parser)
     parser.add_argument("--gap", action="store_true", help="also test the training split, for the train-test gap")
+    parser.add_argument(
+        "--allow-overlap", action="store_true", help="go on even if over 5%% of a held-out split was trained on"
+    )
     parser.add_argument("--confusion", type=Path, metavar="PNG", help="draw the confusion matrix (default: not drawn)")
     parser.add_argument(
         "--submission", type=Path, metavar="ZIP", help="write an EPIC-KITCHENS challenge entry (default: none)"

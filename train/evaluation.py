@@ -5,14 +5,33 @@ import json
 import sys
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 import streamvid as sv
+from streamvid.cli import printable
 from train import inference, metrics, submission
 from train import ranks as job
 from train.ensemble import Ensemble
 from train.models.classifier import NO_TARGET
 from train.options import open_dataset
+
+MAX_OVERLAP = 0.05
+
+
+def _overlap(ensemble: Ensemble, data: sv.Dataset, options: argparse.Namespace) -> dict[str, Any]:
+    """How many of the videos a checkpoint trained on. None where a checkpoint does not know, and none is found."""
+    known = [saved.trained_on.numpy() for saved in ensemble.checkpoints if saved.trained_on is not None]
+    seen = np.flatnonzero(np.isin(data.contents, np.concatenate(known)).any(1)) if known else np.zeros(0, int)
+    if options.split not in ("train", "all") and len(seen) > MAX_OVERLAP * len(data) and not options.allow_overlap:
+        raise sv.InputError(
+            f"{len(seen):,} of the {len(data):,} videos of the split {options.split} ({len(seen) / len(data):.1%}) "
+            f"were trained on, such as {data.location(seen[0]).source}, so its score would be too high. Test on the "
+            "shards that were trained from, pack with --keep-splits set to them, or pass --allow-overlap."
+        )
+    if not len(seen) and len(known) < len(ensemble.checkpoints):
+        return {"overlap_videos": None, "overlap": None}
+    return {"overlap_videos": len(seen), "overlap": len(seen) / len(data)}
 
 
 def _scores(ensemble: Ensemble, found: dict[str, Tensor], targets: dict[str, Tensor]) -> dict[str, Any]:
@@ -31,6 +50,10 @@ def _scores(ensemble: Ensemble, found: dict[str, Tensor], targets: dict[str, Ten
 
 def _as_text(report: dict[str, Any], heads: list[str]) -> str:
     lines = [f"{report['videos']:,} videos of the split {report['split']}, fold {report['fold']}"]
+    if report["overlap"] is None:
+        lines.append("overlap with the training videos: unknown, since a checkpoint of format 1 does not list them")
+    else:
+        lines.append(f"overlap with the training videos: {report['overlap_videos']:,} ({report['overlap']:.1%})")
     if "per_class" in report:
         lines += [f"  {share:6.1%}  {name}" for name, share in report["per_class"].items()]
     names = {
@@ -48,7 +71,7 @@ def _as_text(report: dict[str, Any], heads: list[str]) -> str:
         )
     if "gap" in report:
         lines.append(f"top-1 on the training split {report['train_top1']:.1%}, a gap of {report['gap']:.1%}")
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))
 
 
 def evaluate(options: argparse.Namespace) -> None:
@@ -62,8 +85,7 @@ def evaluate(options: argparse.Namespace) -> None:
                 f"{fold}'s test videos. Train with --fold {fold}."
             )
         data = open_dataset(options, None if options.split == "all" else options.split, fold)
-        first.require_classes(data, options.checkpoints[0])
-        targets = inference.targets_of(model, data, ranks.device) if data.labels else {}
+        targets = inference.targets_of(model, data, ranks.device, first.classes) if data.labels else {}
         labelled = bool(targets) and bool((targets[model.reported[-1]] != NO_TARGET).any())
         if options.submission:
             submission.check(data)
@@ -72,10 +94,11 @@ def evaluate(options: argparse.Namespace) -> None:
                 f"The split {options.split} has no labels. Choose another, or for EPIC pass --submission."
             )
         train = data.subset("train") if options.gap else None
+        train_targets = inference.targets_of(model, train, ranks.device, first.classes) if train and labelled else {}
+        report = {"split": options.split, "fold": fold, "videos": len(data), **_overlap(ensemble, data, options)}
 
         looks = {name: getattr(options, name) for name in ("clips", "crops", "batch_size", "workers")}
         found = ensemble.probabilities(data, **looks)
-        report = {"split": options.split, "fold": fold, "videos": len(data)}
         if options.submission and ranks.is_first:
             submission.write(options.submission, data, found, first.actions)
             print(f"Wrote {options.submission}.", file=sys.stderr)
@@ -84,9 +107,7 @@ def evaluate(options: argparse.Namespace) -> None:
             return
         report |= _scores(ensemble, found, targets)
         if train is not None:
-            seen = _scores(
-                ensemble, ensemble.probabilities(train, **looks), inference.targets_of(model, train, ranks.device)
-            )
+            seen = _scores(ensemble, ensemble.probabilities(train, **looks), train_targets)
             report |= {"train_top1": seen["top1"], "gap": seen["top1"] - report["top1"]}
         ranks.say(json.dumps(report, indent=2) if options.json else _as_text(report, list(found)))
         if options.confusion and ranks.is_first:

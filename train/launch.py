@@ -54,7 +54,14 @@ def _training_actions(data: sv.Dataset) -> list[list[int]]:
     return np.column_stack([pairs, counts])[(pairs >= 0).all(1)].tolist()
 
 
-def _new_run(options: argparse.Namespace, ranks: job.Ranks) -> _Start:
+def _claim(folder: RunFolder, ranks: job.Ranks, held: contextlib.ExitStack) -> None:
+    """Keep other runs out of the folder for as long as `held` is open."""
+    held.callback(folder.lock.release)
+    if ranks.any(ranks.is_first and not folder.lock.acquire())[0]:
+        raise sv.InputError(f"Another run is writing to {folder.path}. Wait for it, or choose another --out.")
+
+
+def _new_run(options: argparse.Namespace, ranks: job.Ranks, held: contextlib.ExitStack) -> _Start:
     fold = options.fold or 1
     data = open_dataset(options, "train", fold)
     if not any((column >= 0).any() for column in data.labels.values()):
@@ -66,6 +73,8 @@ def _new_run(options: argparse.Namespace, ranks: job.Ranks) -> _Start:
     name = options.recipe or ("tcdc" if data.classes else "chunks")
     recipe = _changed(source.recipe if source else PRESETS[name][options.preset or "paper"], options)
     folder = RunFolder(options.out or Path("runs", f"{recipe.name}-{recipe.preset}"))
+    _claim(folder, ranks, held)
+    folder.check_is_ours(to_clear=options.overwrite)
     if ranks.any(folder.holds_a_run())[0] and not options.overwrite:
         raise sv.InputError(f"{folder.path} holds an earlier run. Pass --resume, --overwrite or another --out.")
 
@@ -85,10 +94,11 @@ def _new_run(options: argparse.Namespace, ranks: job.Ranks) -> _Start:
             raise sv.InputError(f"No weights of {options.init} fit this model.")
         ranks.say(f"Fine-tuning: {len(fitting)} of {len(weights)} tensors come from {options.init}.")
         model.load_state_dict(weights | fitting)
-    return _Start(Checkpoint(recipe, data.label_classes, actions, fold, {}), model.placed(ranks.device), data, folder)
+    start = Checkpoint(recipe, data.label_classes, actions, fold, {}, trained_on=source.trained_on if source else None)
+    return _Start(start, model.placed(ranks.device), data, folder)
 
 
-def _resumed_run(options: argparse.Namespace, ranks: job.Ranks) -> _Start:
+def _resumed_run(options: argparse.Namespace, ranks: job.Ranks, held: contextlib.ExitStack) -> _Start:
     if options.resume is not True:
         path = RunFolder(options.resume).last if options.resume.is_dir() else options.resume
     elif options.out:
@@ -101,6 +111,8 @@ def _resumed_run(options: argparse.Namespace, ranks: job.Ranks) -> _Start:
     if not path.exists():
         raise sv.InputError(f"{path} does not exist, so there is nothing to resume.")
     folder = RunFolder(options.out or path.parent)
+    _claim(folder, ranks, held)
+    folder.check_is_ours(to_clear=False)
     if folder.holds_a_run() and folder.last.resolve() != path.resolve():
         raise sv.InputError(
             f"Resuming {path} would replace the run in {folder.path}. Resume its last.pt, or choose another --out."
@@ -123,14 +135,16 @@ def _resumed_run(options: argparse.Namespace, ranks: job.Ranks) -> _Start:
 
 
 def launch(options: argparse.Namespace) -> None:
-    with job.join(options.device) as ranks, contextlib.ExitStack() as loaders:
-        start, model, data, folder = (_resumed_run if options.resume else _new_run)(options, ranks)
+    with job.join(options.device) as ranks, contextlib.ExitStack() as held:
+        start, model, data, folder = (_resumed_run if options.resume else _new_run)(options, ranks, held)
+        if ranks.is_first:  # It writes the checkpoints.
+            start = start.having_seen(data.contents)
         recipe, device = start.recipe, ranks.device
         stepper = Stepper(model, recipe, ranks, compiled=options.compile)
         loading = {"batch_size": stepper.batch_size, "device": device, "workers": options.workers}
-        train, val = loaders.enter_context(recipe.loader(data, None, on_error=options.on_error, **loading)), None
+        train, val = held.enter_context(recipe.loader(data, None, on_error=options.on_error, **loading)), None
         if "val" in data.splits:
-            val = loaders.enter_context(recipe.loader(data.subset("val"), TestView(), **loading))
+            val = held.enter_context(recipe.loader(data.subset("val"), TestView(), **loading))
         training = Training(start, stepper, train, val, folder, ranks)
 
         parameters = sum(parameter.numel() for parameter in model.parameters())
@@ -158,7 +172,14 @@ def launch(options: argparse.Namespace) -> None:
                     "data_fingerprint": data.fingerprint,
                 }
             )
-        signal = training.run(options.max_steps, options.save_every)
+        try:
+            signal = training.run(options.max_steps, options.save_every)
+        except RuntimeError as error:
+            if "DataLoader worker" not in str(error):
+                raise
+            raise sv.StreamvidError(
+                "A loader's worker died. Was memory short? Lower --workers; --resume goes on from the last save."
+            ) from error
         ranks.say(
             f"{'Stopped; --resume goes on from here' if signal else 'Done'}. Saved {folder.last} and {folder.best}."
         )

@@ -4,9 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
+from streamvid.cli import printable
 from train.models.classifier import NO_TARGET
+
+MAX_DRAWN_CLASSES = 200
+_MAX_DRAWN_LETTERS = 60
 
 
 def top_k(probabilities: Tensor, targets: Tensor, k: int) -> float:
@@ -17,8 +22,11 @@ def top_k(probabilities: Tensor, targets: Tensor, k: int) -> float:
 
 def per_class(probabilities: Tensor, targets: Tensor, names: Sequence[str]) -> dict[str, float]:
     """Top-1 accuracy for each class that occurs."""
-    right = (probabilities.argmax(1) == targets).double()
-    return {names[number]: right[targets == number].mean().item() for number in targets[targets >= 0].unique().tolist()}
+    known = targets >= 0
+    counts, right = (
+        targets[rows].bincount(minlength=len(names)).tolist() for rows in (known, probabilities.argmax(1) == targets)
+    )
+    return {name: hits / count for name, hits, count in zip(names, right, counts, strict=True) if count}
 
 
 def many_shot_classes(actions: Sequence[Sequence[int]]) -> dict[str, list[int]]:
@@ -45,19 +53,33 @@ def precision_and_recall(probabilities: Tensor, targets: Tensor, classes: Sequen
     return {"precision": float(precision), "recall": float(recall)}
 
 
+def confusion(truth: Tensor, guesses: Tensor) -> tuple[list[int], Tensor]:
+    """The classes to draw, and the share of each one's videos that was taken for each. Of many, the most confused."""
+    shown = torch.cat([truth, guesses]).unique()
+    size, wrong = int(shown[-1]) + 1, truth != guesses
+    mistakes = torch.cat([truth[wrong], guesses[wrong]]).bincount(minlength=size)
+    shown = shown[mistakes[shown].argsort(descending=True, stable=True)[:MAX_DRAWN_CLASSES]].sort().values
+    drawn = torch.isin(truth, shown) & torch.isin(guesses, shown)
+    cells = torch.searchsorted(shown, truth[drawn]) * len(shown) + torch.searchsorted(shown, guesses[drawn])
+    counts = cells.bincount(minlength=len(shown) ** 2).reshape(len(shown), -1)
+    return shown.tolist(), counts / truth.bincount(minlength=size)[shown, None].clamp_min(1)
+
+
 def draw_confusion(probabilities: Tensor, targets: Tensor, names: Sequence[str], path: Path) -> None:
     """Save a PNG of the confusion matrix over the classes that occur or are predicted."""
     from matplotlib.figure import Figure
-    from sklearn.metrics import confusion_matrix
 
-    truth, guesses = targets[targets >= 0].tolist(), probabilities.argmax(1)[targets >= 0].tolist()
-    shown = sorted({*truth, *guesses})
+    truth, guesses = targets[targets >= 0], probabilities.argmax(1)[targets >= 0]
+    shown, matrix = confusion(truth, guesses)
     side = min(4 + 0.14 * len(shown), 30)
     figure = Figure((side + 1, side), layout="constrained")
     axes = figure.subplots()
-    matrix = confusion_matrix(truth, guesses, labels=shown, normalize="true")
-    figure.colorbar(axes.imshow(matrix, cmap="Blues", vmin=0, vmax=1), label="share of the true class", shrink=0.7)
-    labels = [names[number] for number in shown]
+    if (count := len(torch.cat([truth, guesses]).unique())) > len(shown):
+        axes.set_title(f"The {len(shown)} most confused of {count:,} classes")
+    figure.colorbar(
+        axes.imshow(matrix.numpy(), cmap="Blues", vmin=0, vmax=1), label="share of the true class", shrink=0.7
+    )
+    labels = [printable(names[number])[:_MAX_DRAWN_LETTERS] for number in shown]
     axes.set_xticks(range(len(shown)), labels, rotation=90, fontsize=8, parse_math=False)
     axes.set_yticks(range(len(shown)), labels, fontsize=8, parse_math=False)
     axes.set(xlabel="predicted", ylabel="true")

@@ -31,9 +31,10 @@ def _predict(options: argparse.Namespace) -> None:
             ]
         results.append({"video": video, **heads})
         if not options.json:
-            print(video)
+            print(cli.printable(video))
             for head, guesses in heads.items():
-                print(f"  {head}: " + ", ".join(f"{guess['name']} {guess['probability']:.3f}" for guess in guesses))
+                shown = ", ".join(f"{guess['name']} {guess['probability']:.3f}" for guess in guesses)
+                print(cli.printable(f"  {head}: {shown}"))
     if options.json:
         print(json.dumps(results, indent=2))
 

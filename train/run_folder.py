@@ -5,6 +5,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from streamvid import InputError
+from streamvid.locking import Lock
+
 Record = dict[str, float]
 _CHECKPOINTS = ("last.pt", "best.pt")
 
@@ -14,9 +17,20 @@ class RunFolder:
         self.path = path
         self.last, self.best = (path / name for name in _CHECKPOINTS)
         self._board: Any = None
+        self.lock = Lock(path / ".training.lock")
 
     def holds_a_run(self) -> bool:
         return any((self.path / name).exists() for name in (*_CHECKPOINTS, "metrics.jsonl"))
+
+    def check_is_ours(self, *, to_clear: bool) -> None:
+        """Raise if another program's files have the names that a run writes or, with `to_clear`, removes."""
+        settings = self.path / "settings.json"
+        text = settings.read_bytes() if settings.exists() else b""
+        is_ours = b'"data_fingerprint"' in text if text else not (to_clear and self.holds_a_run())
+        if not is_ours:
+            raise InputError(
+                f"{self.path} holds files that train.run did not write, and would replace. Choose another --out."
+            )
 
     def clear(self) -> None:
         """Remove an earlier run's files, and nothing else."""

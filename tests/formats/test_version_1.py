@@ -10,7 +10,7 @@ import streamvid as sv
 from shards_tool.__main__ import main as shards_tool
 from tests.support import videos
 from tests.support.commands import succeeds
-from train import predict, run
+from train import evaluate, predict, run
 
 PINNED = Path(__file__).with_name("version-1")
 EXPECTED = json.loads((PINNED / "expected.json").read_text())
@@ -43,3 +43,23 @@ def test_the_checkpoint_predicts_the_same_and_resumes(tmp_path):
     assert "Epoch 2:" in succeeds(
         run.main, "--stream", PINNED / "000.tar", "--out", tmp_path, "--resume", "--workers", 0
     )
+
+
+def test_the_checkpoint_is_evaluated_with_its_overlap_unknown_until_it_is_resumed(tmp_path):
+    arguments = ["--stream", PINNED / "000.tar", "--workers", 0]
+    testing = [*arguments, "--split", "train", "--json", "--crops", 1]
+    assert json.loads(succeeds(evaluate.main, PINNED / "last.pt", *testing))["overlap"] is None
+    shutil.copy(PINNED / "last.pt", tmp_path)
+    succeeds(run.main, *arguments, "--out", tmp_path, "--resume")
+    assert json.loads(succeeds(evaluate.main, tmp_path / "last.pt", *testing))["overlap_videos"] == 5
+
+
+def test_packing_over_the_shard_keeps_its_videos_splits(tmp_path):
+    def splits(data):
+        return {ids[0]: data.describe(number)["splits"] for number, ids in enumerate(data.contents.tolist())}
+
+    succeeds(shards_tool, "unpack", PINNED / "000.tar", "--out", tmp_path / "videos/one")
+    (tmp_path / "out").mkdir()
+    shutil.copy(PINNED / "000.tar", tmp_path / "out")
+    succeeds(shards_tool, "pack", tmp_path / "videos", "--out", tmp_path / "out", "--overwrite")
+    assert splits(sv.Dataset(tmp_path / "out")) == splits(sv.Dataset(PINNED / "000.tar"))

@@ -4,16 +4,19 @@ import pickle
 
 import pytest
 import torch
+from sklearn.metrics import confusion_matrix
 
 import streamvid as sv
+from shards_tool.__main__ import main as shards_tool
 from tests.support.commands import fails, succeeds
-from train import evaluate, predict, run
+from train import evaluate, inference, metrics, predict, run
 from train.checkpoint import Checkpoint
 from train.ensemble import Ensemble
 from train.ranks import Ranks
 from train.recipes import PRESETS
 
 QUICK = ["--workers", 0, "--device", "cpu"]
+ONE_VIEW = ["--clips", 1, "--crops", 1]
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +67,7 @@ def test_other_classes_are_refused_but_can_be_fine_tuned(trained, clips, tmp_pat
         for label, path in enumerate(sorted(clips.glob("*/*"))[:3]):
             writer.write(path, label=label)
     stream = ["--stream", tmp_path / "other", *QUICK]
-    assert "number 0 is 'apple' against 'x'" in fails(evaluate.main, trained[0], *stream, "--split", "train")
+    assert "the class 'x', which is not among" in fails(evaluate.main, trained[0], *stream, "--split", "train")
     succeeds(run.main, *stream, "--init", trained[0], "--lr", 0, "--epochs", 1, "--out", tmp_path / "tuned")
     old, new = Checkpoint.load(trained[0]), Checkpoint.load(tmp_path / "tuned/best.pt")
     kept = [
@@ -90,8 +93,8 @@ def test_a_damaged_checkpoint_is_named(trained, shards, tmp_path, damage, cause)
 
 
 def test_a_newer_checkpoint_asks_for_an_upgrade(tmp_path):
-    torch.save({"version": 2}, tmp_path / "new.pt")
-    with pytest.raises(sv.StateError, match=r"format 2.*Upgrade"):
+    torch.save({"version": 3}, tmp_path / "new.pt")
+    with pytest.raises(sv.StateError, match=r"format 3.*Upgrade"):
         Checkpoint.load(tmp_path / "new.pt")
 
 
@@ -115,3 +118,78 @@ def test_every_backbone_and_stream_learns_from_a_batch(data, backbone, streams):
     )
     model.losses(model(batch.outputs), model.targets(batch.labels)).sum().backward()
     assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+def shards_of(folder, videos, classes):
+    """A test split of (path, class name) pairs."""
+    with sv.ShardWriter(folder, classes=classes) as writer:
+        for number, (path, name) in enumerate(videos):
+            writer.write(path, label=name, split="test", source=f"renamed-{number}.mp4")
+    return folder
+
+
+def files_of(data, clips):
+    return [(clips / (source := data.location(n).source), source.split("/")[0]) for n in range(len(data))]
+
+
+def report_of(checkpoint, shards, *options):
+    return json.loads(succeeds(evaluate.main, checkpoint, "--stream", shards, "--json", *ONE_VIEW, *QUICK, *options))
+
+
+def test_classes_are_matched_by_name(trained, shards, data, clips, tmp_path):
+    some = [(path, name.lower()) for path, name in files_of(data.subset("test"), clips) if name != "apple"]
+    whole = report_of(trained[0], shards)
+    part = report_of(trained[0], shards_of(tmp_path, some, ["cherry", "unused", "berry"]))
+    assert part["per_class"] == {name: whole["per_class"][name] for name in ("Berry", "cherry")}
+    labels = inference.labels_by_name(sv.Dataset(tmp_path), data.label_classes)["class"]
+    assert [data.classes[number].lower() for number in labels] == [name for _, name in some]
+
+
+def test_overlap_with_the_training_videos_is_reported_and_over_5_percent_refused(
+    trained, shards, data, clips, tmp_path
+):
+    seen, unseen = files_of(data.subset("train"), clips)[:1], files_of(data.subset("test"), clips) * 4
+    assert "overlap with the training videos: 0 (0.0%)" in succeeds(
+        evaluate.main, trained[0], "--stream", shards, *ONE_VIEW, *QUICK
+    )
+    assert report_of(trained[0], shards, "--split", "train")["overlap"] == 1
+    assert report_of(trained[0], shards_of(tmp_path / "a", seen + unseen[:19], data.classes))["overlap"] == 0.05
+    leaky = shards_of(tmp_path / "b", seen + unseen[:18], data.classes)
+    message = fails(evaluate.main, trained[0], "--stream", leaky, *QUICK)
+    assert "1 of the 19 videos" in message and "renamed-0.mp4" in message and "--allow-overlap" in message
+    assert report_of(trained[0], leaky, "--allow-overlap")["overlap_videos"] == 1
+
+
+def test_training_videos_are_known_after_resizing_and_fine_tuning(trained, data, clips, tmp_path):
+    rows = [f"{path.relative_to(clips)},{name}\n" for path, name in files_of(data.subset("train"), clips)]
+    for name, own in ("train", rows[:2]), ("test", rows[2:]):
+        (tmp_path / f"{name}.csv").write_text("".join(own))
+    succeeds(
+        shards_tool, "pack", clips, "--annotations", *tmp_path.glob("*.csv"), "--resize", 32, "--out", tmp_path / "s"
+    )
+    succeeds(
+        run.main, "--stream", tmp_path / "s", "--init", trained[0], "--max-steps", 1, "--out", tmp_path / "run", *QUICK
+    )
+    assert "13 of the 13 videos" in fails(evaluate.main, tmp_path / "run", "--stream", tmp_path / "s", *QUICK)
+
+
+def test_odd_class_names_are_printed_and_drawn_as_text(trained, data, clips, tmp_path):
+    names = dict(zip(data.classes, ["\x1b[31mred", "caf\udce9", "$x^$"], strict=True))
+    saved = dataclasses.replace(Checkpoint.load(trained[0]), classes={"class": list(names.values())})
+    saved.save(tmp_path / "odd.pt")
+    videos = [(path, names[name]) for path, name in files_of(data.subset("test"), clips)]
+    stream = ["--stream", shards_of(tmp_path / "s", videos, list(names.values())), "--confusion", tmp_path / "c.png"]
+    for main, arguments in (evaluate.main, stream), (predict.main, [videos[0][0]]):
+        text = succeeds(main, tmp_path / "odd.pt", *arguments, *ONE_VIEW, *QUICK)
+        assert "\\x1b[31mred" in text and "caf\\udce9" in text and "\x1b" not in text
+    assert (tmp_path / "c.png").stat().st_size
+
+
+@pytest.mark.parametrize(("classes", "drawn"), [(7, 7), (10_000, 200)])
+def test_the_confusion_matrix_is_scikit_learns_over_the_most_confused_classes(classes, drawn):
+    truth = torch.arange(classes).repeat(3)
+    guesses = torch.where((truth % 100 < 5) & (torch.arange(len(truth)) < classes), truth ^ 1, truth) % classes
+    shown, matrix = metrics.confusion(truth, guesses)
+    expected = confusion_matrix(truth, guesses, labels=shown) / 3
+    assert len(shown) == drawn and matrix.numpy() == pytest.approx(expected)
+    assert classes == 7 or all(number % 100 < 4 for number in shown)

@@ -1,9 +1,12 @@
+import errno
+import io
 import json
 
 import pytest
 import torch
 
 from tests.support.commands import fails, succeeds
+from train.loop import Training
 from train.run import main
 
 
@@ -81,3 +84,44 @@ def test_mistakes_give_one_clear_message(quick, own_shards):
     assert "No shard matches" in fails(main, "--stream", "none/*.tar")
     (own_shards / "002.tar").write_bytes(b"")
     assert "002.tar is empty" in fails(main, "--stream", own_shards)
+
+
+def test_a_second_run_in_one_folder_is_refused(quick, tmp_path, monkeypatch):
+    real, refusals = Training.run, []
+
+    def run(*arguments):
+        stopped = real(*arguments)
+        refusals.extend(fails(main, *quick, *more) for more in ([], ["--overwrite"], ["--resume"]))
+        return stopped
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Training, "run", run)
+        succeeds(main, *quick, "--max-steps", 1)
+    assert ["Another run is writing" in text for text in refusals] == [True] * 3
+    succeeds(main, *quick, "--max-steps", 2, "--resume")
+    assert not list((tmp_path / "runs/tcdc-small").glob(".*"))
+
+
+@pytest.mark.parametrize("name", ["settings.json", "best.pt"])
+def test_another_programs_files_are_not_overwritten(quick, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    assert "did not write" in fails(main, *quick, "--out", tmp_path, "--overwrite")
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_failed_save_names_its_real_cause(quick, tmp_path, monkeypatch):
+    class Full(io.FileIO):
+        def write(self, data):
+            if self.tell() > 5000:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return super().write(data)
+
+    def die(*_):
+        raise RuntimeError("DataLoader worker (pid 7) is killed by signal: Killed.")
+
+    real = torch.save
+    monkeypatch.setattr(torch, "save", lambda fields, file: real(fields, Full(file.fileno(), "w", closefd=False)))
+    assert "No space left on device" in fails(main, *quick, "--max-steps", 1)
+    monkeypatch.setattr(torch, "save", die)
+    message = fails(main, *quick, "--max-steps", 1)
+    assert "worker died" in message and "disk" not in message

@@ -1,0 +1,56 @@
+"""A shard and a checkpoint of format 2. Every later release must open them. Never rewrite them.
+
+The shard holds videos 0 and 1 of the version 1 shard, resized. The checkpoint was trained on that shard.
+"""
+
+import hashlib
+import io
+import json
+import struct
+import tarfile
+import zlib
+from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+import streamvid as sv
+from shards_tool.__main__ import main as shards_tool
+from streamvid.shards import content_of
+from tests.support.commands import fails, succeeds
+from train import evaluate
+
+PINNED = Path(__file__).with_name("version-2")
+
+
+def content_id(video):
+    """As docs/format.md defines it."""
+    blocks = [video[start : start + 16384] for start in range(0, len(video), 16384)]
+    chosen = sorted({(len(blocks) - 1) * step // 3 for step in range(4)})
+    facts = struct.pack("<Q", len(video)) + b"".join(struct.pack("<I", zlib.crc32(blocks[n])) for n in chosen)
+    return int(hashlib.sha256(facts).hexdigest()[:16], 16) >> 1
+
+
+def ids_of_videos(path):
+    with tarfile.open(path) as tar:
+        return [content_id(tar.extractfile(member).read()) for member in tar if member.name.endswith(".mp4")]
+
+
+@given(st.integers(1, 200_000))
+def test_content_ids_are_as_documented(size):
+    video = hashlib.shake_128(b"video").digest(size)
+    assert content_of(io.BytesIO(video)) == content_id(video)
+
+
+def test_the_shard_opens_whole_with_the_ids_of_its_videos_and_their_sources():
+    assert "2 videos, all decoded" in succeeds(shards_tool, "verify", PINNED / "000.tar", "--decode")
+    data, sources = sv.Dataset(PINNED / "000.tar"), ids_of_videos(PINNED.with_name("version-1") / "000.tar")
+    assert data.classes == ["even", "odd"] and data.splits == {"train": 1, "test": 1}
+    assert data.contents[:, 0].tolist() == ids_of_videos(PINNED / "000.tar")
+    assert data.contents[:, 1].tolist() == [sources[label] for label in data.labels["class"]]
+
+
+def test_the_checkpoint_knows_its_training_videos():
+    arguments = [PINNED / "best.pt", "--stream", PINNED / "000.tar", "--workers", 0, "--crops", 1, "--json"]
+    assert "1 of the 1 videos of the split test" in fails(evaluate.main, *arguments)
+    assert json.loads(succeeds(evaluate.main, *arguments, "--split", "all"))["overlap_videos"] == 2
