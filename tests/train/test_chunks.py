@@ -67,7 +67,7 @@ def test_precision_and_recall_cover_the_many_shot_classes_that_occur():
 def test_from_recordings_to_a_submission(tmp_path, key, tests, files, verbs):
     paths = []
     for number, name in enumerate(["train", "validation", *tests]):
-        videos.write_numbered(tmp_path / f"P0{number}_01.MP4", 40)
+        videos.write_numbered(tmp_path / f"P0{number}_01.MP4", 40, seed=number)
         rows = [f"{10 * number + i},P0{number}_01,0.{i},1.5" + f",{i},{i}" * (number < 2) for i in range(3)]
         paths.append(tmp_path / f"EPIC_{name}.csv")
         paths[-1].write_text(
