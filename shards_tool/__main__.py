@@ -15,9 +15,13 @@ from streamvid.machine import usable_cores
 def _pack(options: argparse.Namespace) -> None:
     from shards_tool.layouts import Earlier, read_folder
     from shards_tool.pack import pack
+    from shards_tool.sources import Encoding
     from streamvid.shards import Staging, read_indexes
 
-    part = options.part or (0, 1)
+    part, encoding = (
+        options.part or (0, 1),
+        Encoding(options.resize, not options.no_tone_map, options.fps, options.frames),
+    )
     with Staging(options.out, part=part, overwrite=options.overwrite, overwrite_option="--overwrite") as staging:
         earlier = None
         if options.keep_splits is None:
@@ -31,12 +35,13 @@ def _pack(options: argparse.Namespace) -> None:
             skip_missing=options.skip_bad,
             choices=pack_options.choices(options),
             earlier=earlier,
+            encoding=encoding,
         )
         classes = ", ".join(f"{len(names)} {label} labels" for label, names in listing.classes.items()) or "no labels"
         print(f"Layout: {listing.layout}; {len(listing.entries):,} videos, {classes}.")
         print(*map(cli.printable, listing.notes), sep="\n", flush=True)
-        sizes = {"workers": options.workers, "shards": options.shards, "resize": options.resize}
-        pattern = pack(options.folder, listing, staging, skip_bad=options.skip_bad, earlier=earlier, **sizes)
+        settings = {"workers": options.workers, "shards": options.shards, "encoding": encoding}
+        pattern = pack(options.folder, listing, staging, skip_bad=options.skip_bad, earlier=earlier, **settings)
     print(f"Stream them with: --stream {cli.printable(shlex.quote(pattern))}")
 
 
@@ -102,7 +107,7 @@ def _parser() -> cli.Parser:
     info.add_argument("--json", action="store_true", help="print everything, as JSON")
 
     verify = _reading_command(commands, "verify", _verify, "check every checksum, and that no shard is missing")
-    verify.add_argument("--decode", action="store_true", help="also decode every frame")
+    verify.add_argument("--decode", action="store_true", help="also compare every frame with a sequential decode")
     verify.add_argument("--workers", type=cli.positive, default=usable_cores(), metavar="N", help="processes")
 
     unpack = _reading_command(commands, "unpack", _unpack, "write the packed videos out as files")

@@ -15,12 +15,13 @@ from shards_tool.layouts import Earlier, Entry, Listing
 from shards_tool.layouts.listing import scrambled
 from shards_tool.prepare import Preparer, Ready, prepare_in_order
 from shards_tool.salvage import Staged, Versions, index_of, record_inputs, salvage
+from shards_tool.sources import Encoding, version_of
 from shards_tool.transcode import BYTES_PER_SECOND_AND_SIDE_SQUARED
 from streamvid import InputError, VideoError
 from streamvid.cli import printable
 from streamvid.shards import ShardFile, Staging, Stamp, shard_name
 from streamvid.shards.format import VERSION
-from streamvid.writer import SHARD_BYTES, file_version
+from streamvid.writer import SHARD_BYTES
 
 DEFAULT_SHARDS = 100
 
@@ -54,9 +55,9 @@ def _shard_count(entries: list[Entry], source_bytes: int, short_side: int | None
     return DEFAULT_SHARDS if size < 1.25 * DEFAULT_SHARDS * SHARD_BYTES else math.ceil(size / SHARD_BYTES)
 
 
-def _version(path: Path) -> tuple[int, int, int] | None:
+def _version(path: Path) -> tuple[int, ...] | None:
     try:
-        return file_version(path.stat())
+        return version_of(path)
     except (FileNotFoundError, PermissionError):  # Reported later, with all other bad videos.
         return None
 
@@ -88,19 +89,22 @@ def _unchanged(path: Path, version: object) -> Iterator[None]:
             raise InputError(f"{path} changed while it was packed. Run the same command again to go on.")
 
 
-def _store(shard: ShardFile, entry: Entry, ready: Ready | Staged, resize: int | None) -> None:
-    sample, extension = entry.sample, "mp4" if resize else Path(entry.file).suffix[1:]
-    if resize:
-        sample = dataclasses.replace(sample, metadata={**sample.metadata, "short_side": resize})
+def _store(shard: ShardFile, entry: Entry, ready: Ready | Staged, preparer: Preparer) -> None:
+    encoding, made, extension = preparer.encoding, dict[str, float](), Path(entry.file).suffix[1:]
+    if encoding.fps and (preparer.folder / entry.file).is_dir():
+        made["frames_per_second"], extension = float(encoding.fps), "mov"
+    if encoding.short_side:
+        made["short_side"], extension = encoding.short_side, "mp4"
+    sample = dataclasses.replace(entry.sample, metadata={**entry.sample.metadata, **made})
     if isinstance(ready, Staged):
         ready.copy_to(shard, sample, extension)
         return
     with ready.path.open("rb") as video:
         shard.add(sample, video, extension, ready.facts, ready.source_content)
-    if resize:
+    if made:
         ready.path.unlink()
-    if ready.note:
-        tqdm.write(printable(f"{entry.name}: {ready.note}."))
+    for note in filter(None, ready.notes):
+        tqdm.write(printable(f"{entry.name}: {note}."))
 
 
 def _write(
@@ -115,9 +119,9 @@ def _write(
     unwritten = {stamp: own for stamp, own in plan.items() if not _is_whole(staging.staged(stamp.number), len(own))}
     if len(unwritten) < len(plan):
         print(f"Resuming: {len(plan) - len(unwritten)} of {len(plan)} shards are done already.")
-    queue, resize = list(itertools.chain.from_iterable(unwritten.values())), preparer.short_side
-    record_inputs(staging, versions, resize)
-    if staged := salvage(staging, queue, versions, resize):
+    queue = list(itertools.chain.from_iterable(unwritten.values()))
+    record_inputs(staging, versions, preparer.encoding)
+    if staged := salvage(staging, queue, versions, preparer.encoding):
         print(f"Resuming: {len(staged):,} of {len(queue):,} videos to pack are done already, and are only copied.")
     queue, bad = [entry for entry in queue if entry.key not in staged], {}
     with (
@@ -133,7 +137,7 @@ def _write(
                         if isinstance(outcome, str):
                             bad[entry.name] = outcome
                         else:
-                            _store(shard, entry, outcome, resize)
+                            _store(shard, entry, outcome, preparer)
                 staging.finish(shard, stamp)
             finally:
                 shard.abandon()
@@ -155,7 +159,7 @@ def pack(
     *,
     workers: int,
     shards: int | None = None,
-    resize: int | None = None,
+    encoding: Encoding = Encoding(),
     skip_bad: bool = False,
     earlier: Earlier | None = None,
 ) -> str:
@@ -163,9 +167,10 @@ def pack(
 
     The jobs of a set's parts need not run at the same time.
     """
-    resize, (part, parts) = resize or listing.resize, staging.part
+    resize, (part, parts) = encoding.short_side or listing.resize, staging.part
+    encoding = dataclasses.replace(encoding, short_side=resize)
     versions = {file: _version(folder / file) for file in dict.fromkeys(entry.file for entry in listing.entries)}
-    set_id, job_id = _identify(listing, versions, (shards, resize, parts))
+    set_id, job_id = _identify(listing, versions, (shards, encoding, parts))
     source_bytes = sum(version[0] for version in versions.values() if version)
     shards = min(shards or _shard_count(listing.entries, source_bytes, resize), len(listing.entries))
     if parts > shards:
@@ -176,7 +181,7 @@ def pack(
     staging.check_free(names, allowed=frozenset(path.name for path in others if _belongs(path, set_id)))
     staging.begin(job_id)
     stamped = {Stamp(set_id, number, shards): entries for number, entries in plan.items()}
-    bad = _write(stamped, listing, staging, Preparer(folder, resize, staging.path / "spool"), versions, workers)
+    bad = _write(stamped, listing, staging, Preparer(folder, encoding, staging.path / "spool"), versions, workers)
 
     packed = [entry for entries in plan.values() for entry in entries if entry.name not in bad]
     report = "".join(f"\n  {printable(name)}: {cause}" for name, cause in sorted(bad.items()))

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from fractions import Fraction
 from pathlib import Path
 
 from shards_tool.choices import Choices
@@ -39,6 +40,12 @@ def _ticks_per_second(text: str) -> float:
     if not (ticks := float(rate[1]) if rate else {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9, "min": 1 / 60}.get(text)):
         raise argparse.ArgumentTypeError(f"expected s, ms, us, ns, min, or a frame rate such as 30fps, not {text!r}")
     return ticks
+
+
+def _rate(text: str) -> Fraction:
+    if re.fullmatch(r"\d{1,6}(\.\d{1,9}|/[1-9]\d{0,5})?", text) and 0.001 <= (rate := Fraction(text)) <= 1000:
+        return rate.limit_denominator(1001)
+    raise argparse.ArgumentTypeError(f"expected a frame rate up to 1000, such as 25 or 30000/1001, not {text!r}")
 
 
 def choices(options: argparse.Namespace) -> Choices:
@@ -80,6 +87,18 @@ def add(pack: cli.Parser) -> None:
         metavar="SHORT_SIDE",
         help="encode again at this size, for much faster loading (default: the original bytes; 256 for cut actions)",
     )
+    pack.add_argument(
+        "--no-tone-map",
+        action="store_true",
+        help="when encoding again, keep the values and tags of HDR videos, in 8 bits",
+    )
+    pack.add_argument(
+        "--fps",
+        type=_rate,
+        metavar="RATE",
+        help="pack each folder of numbered pictures as a video of this frame rate (default: they are ignored)",
+    )
+    pack.add_argument("--frames", default="*", metavar="GLOB", help="which pictures, such as 'img_*.jpg'")
     pack.add_argument(
         "--part",
         type=_part,

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from shards_tool.frames import write_movie
 from shards_tool.layouts import Entry
 from shards_tool.layouts.listing import scrambled
 from shards_tool.pool import worker_pool
+from shards_tool.sources import Encoding, content_at
 from shards_tool.transcode import WHOLE, transcode
 from streamvid import StreamvidError, VideoError
-from streamvid.shards import VideoFacts, content_of
-from streamvid.video import scan
+from streamvid.shards import VideoFacts
+from streamvid.video import damage_note, scan
 from streamvid.writer import video_facts
 
 # Errors in opening a source that are about that file. Any other is the machine's, and could hit a good video.
@@ -25,8 +27,8 @@ _FILE_FAULTS = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ELOOP)
 class Ready(NamedTuple):
     path: Path
     facts: VideoFacts
-    note: str = ""
-    source_content: int | None = None  # Set if `path` is a transcoded copy.
+    notes: tuple[str, ...] = ()  # What the user should know of it. Any may be empty.
+    source_content: int | None = None  # Set if `path` was made from the source, and is to be deleted once it is stored.
 
 
 Outcome = Ready | str  # A string says why the entry cannot be packed.
@@ -35,38 +37,53 @@ Outcome = Ready | str  # A string says why the entry cannot be packed.
 @dataclass(frozen=True)
 class Preparer:
     folder: Path
-    short_side: int | None  # None keeps the original bytes.
-    spool: Path  # Where transcoded videos wait for their shard.
+    encoding: Encoding
+    spool: Path  # Where the videos that are made here wait for their shard.
 
-    def _transcoded(self, file: BinaryIO, entries: list[Entry], short_side: int) -> Iterator[Outcome]:
+    def _spooled(self, entries: list[Entry], name: str) -> Path:
         self.spool.mkdir(parents=True, exist_ok=True)
-        paths = [self.spool / f"{scrambled(entries[0].file).hex()[:32]}-{number}.mp4" for number in range(len(entries))]
-        cuts = transcode(file, [entry.span or WHOLE for entry in entries], paths, short_side)
-        content = content_of(file)
+        return self.spool / f"{scrambled(entries[0].file).hex()[:32]}-{name}"
+
+    def _transcoded(self, file: BinaryIO, entries: list[Entry], short_side: int, content: int) -> Iterator[Outcome]:
+        paths = [self._spooled(entries, f"{number}.mp4") for number in range(len(entries))]
+        spans = [entry.span or WHOLE for entry in entries]
+        cuts, damage = transcode(file, spans, paths, short_side, tone_map=self.encoding.tone_map)
+        damage = f"its recording is {damage}" if damage and entries[0].span else damage
         for path, cut in zip(paths, cuts, strict=True):
             if not cut.frames:
-                yield "it starts after the recording ends"
+                yield cut.note
                 continue
-            note = (
-                f"clipped, since it runs {cut.missing_seconds:.2f} s past the recording's end"
-                if cut.missing_seconds
-                else ""
-            )
             with path.open("rb") as clip:
-                yield Ready(path, video_facts(scan(clip)), note, content)
+                yield Ready(path, video_facts(scan(clip)), (cut.note, damage), content)
+            damage = ""
+
+    def _prepared(self, video: Path, entries: list[Entry], source: Path) -> list[Outcome]:
+        with video.open("rb") as file:
+            if self.encoding.short_side is not None:
+                return list(self._transcoded(file, entries, self.encoding.short_side, content_at(source)))
+            table = scan(file)
+        notes = (damage_note(len(table), table.lost, table.flawed),)
+        return [Ready(video, video_facts(table), notes, None if video == source else content_at(source))]
+
+    def _of_frames(self, folder: Path, entries: list[Entry]) -> list[Outcome]:
+        assert self.encoding.fps is not None
+        movie = self._spooled(entries, "frames.mov")
+        note = write_movie(folder, self.encoding.frames, self.encoding.fps, movie)
+        outcomes = self._prepared(movie, entries, folder)
+        if self.encoding.short_side is not None:
+            movie.unlink()
+        return [one if isinstance(one, str) else one._replace(notes=(*one.notes, note)) for one in outcomes]
 
     def __call__(self, entries: list[Entry]) -> list[Outcome]:
-        """Prepare the entries that come from one file."""
+        """Prepare the entries that come from one source. Only cuts, which are encoded again, can share one."""
         path = self.folder / entries[0].file
         try:
-            with path.open("rb") as file:
-                if self.short_side is not None:
-                    return list(self._transcoded(file, entries, self.short_side))
-                return [Ready(path, video_facts(scan(file)))] * len(entries)
+            return self._of_frames(path, entries) if path.is_dir() else self._prepared(path, entries, path)
         except VideoError as error:
             return [str(error)] * len(entries)
         except (OSError, MemoryError) as error:
-            if isinstance(error, OSError) and error.filename == str(path) and error.errno in _FILE_FAULTS:
+            is_about_it = isinstance(error, OSError) and Path(error.filename or "").is_relative_to(path)
+            if isinstance(error, OSError) and is_about_it and error.errno in _FILE_FAULTS:
                 return [f"it cannot be read ({error.strerror})"] * len(entries)
             cause = (error.strerror or error) if isinstance(error, OSError) else "Out of memory"
             raise StreamvidError(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shards_tool.layouts import Entry
+from shards_tool.sources import Encoding
 from streamvid import ShardError
 from streamvid.dataset import open_video
 from streamvid.shards import Index, Sample, ShardFile, Staging, describe, read_index
@@ -14,7 +15,7 @@ from streamvid.writer import video_facts
 
 _INPUTS = "inputs.json"
 
-Versions = Mapping[str, Sequence[int] | None]  # Each source's `file_version`, or None if it is missing.
+Versions = Mapping[str, Sequence[int] | None]  # Each source's `version_of`, or None if it is missing.
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,21 +36,22 @@ def index_of(path: Path) -> Index | None:
         return None
 
 
-def record_inputs(staging: Staging, versions: Versions, resize: int | None) -> None:
+def record_inputs(staging: Staging, versions: Versions, encoding: Encoding) -> None:
     staging.path.mkdir(parents=True, exist_ok=True)
-    (staging.path / _INPUTS).write_text(json.dumps([resize, versions]))
+    (staging.path / _INPUTS).write_text(json.dumps([repr(encoding), versions]))
 
 
-def salvage(staging: Staging, entries: list[Entry], versions: Versions, resize: int | None) -> dict[str, Staged]:
-    """By `Entry.key`, those entries that an earlier job has staged from the same file at the same size."""
+def salvage(staging: Staging, entries: list[Entry], versions: Versions, encoding: Encoding) -> dict[str, Staged]:
+    """By `Entry.key`, those entries that an earlier job has staged from the same file in the same way."""
     wanted, found = {entry.key for entry in entries}, {}
     for job in staging.jobs():
         with contextlib.suppress(OSError, ValueError, ShardError):  # What is not found here is only made again.
-            was_resize, was = json.loads((job / _INPUTS).read_text())
-            for index in filter(None, map(index_of, sorted(job.glob("*.whole")))) if was_resize == resize else ():
+            was_encoded, was = json.loads((job / _INPUTS).read_text())
+            alike = was_encoded == repr(encoding)
+            for index in filter(None, map(index_of, sorted(job.glob("*.whole")))) if alike else ():
                 for row in range(len(index)):
                     location = index.location(row)
-                    metadata = describe(location)["metadata"] if resize else {}
+                    metadata = describe(location)["metadata"] if encoding.short_side else {}
                     span = (metadata["start"], metadata["stop"]) if "start" in metadata else ""
                     key = f"{location.source}{span}"
                     if key in wanted and was[location.source] == list(versions[location.source] or ()):

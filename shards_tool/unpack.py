@@ -16,6 +16,8 @@ def _relative_path(description: dict[str, Any], location: Location) -> PurePosix
     # Read as a Windows path too, where a backslash or a drive would lead out of the folder.
     if not path.name or "\0" in str(path) or (strict := PureWindowsPath(path)).anchor or ".." in strict.parts:
         raise ShardError(f"{location.name} is not a path inside a folder, so it cannot be unpacked.")
+    if "frames_per_second" in metadata:  # The source was a folder.
+        path = path.with_name(f"{path.name}.mov")
     if "short_side" not in metadata:
         return path
     # Encoded again by `pack`: no longer the source file, and perhaps one of several cuts from it.

@@ -2,11 +2,13 @@
 
 import os
 from concurrent.futures.process import BrokenProcessPool
+from typing import NamedTuple
 
 from tqdm import tqdm
 
 from shards_tool.pool import worker_pool
 from streamvid import ShardError, StreamvidError, VideoError
+from streamvid.cli import printable
 from streamvid.dataset import open_video
 from streamvid.shards import (
     Location,
@@ -19,39 +21,50 @@ from streamvid.shards import (
     read_indexes,
     shard_name,
 )
-from streamvid.video import Selection
+from streamvid.video import audit, damage_note
+from streamvid.video.colour import BT2020
 
 
-def _check_sample(location: Location, decode: bool) -> None:
-    describe(location)
+class _Checked(NamedTuple):
+    stamp: Stamp | None
+    videos: int
+    faults: list[str]
+    notes: list[str]
+
+
+def _check_sample(location: Location, decode: bool, *, format_1: bool) -> str:
+    """Returns a note on damage that the video had before it was packed."""
+    metadata = describe(location)["metadata"]
     video, table = open_video(location)
     while video.read(1 << 23):
         pass
     if decode:
-        for _ in Selection(table, range(len(table))).decode(video):
-            pass
+        audit(video, table)
+        if format_1 and "short_side" in metadata and table.colorspace == BT2020:
+            raise VideoError("it was resized from BT.2020, and so probably from HDR, with no tone mapping")
+    return damage_note(len(table), table.lost, table.flawed)
 
 
-def _check_shard(url: str, decode: bool) -> tuple[Stamp | None, int, list[str]]:
-    """Its stamp, its number of videos, and its faults."""
+def _check_shard(url: str, decode: bool) -> _Checked:
     try:
         index = read_index(url)
         check_framing(index.file)
     except ShardError as error:
-        return None, 0, [str(error)]
-    faults = []
+        return _Checked(None, 0, [str(error)], [])
+    checked = _Checked(index.stamp, len(index), [], [])
     for location in map(index.location, range(len(index))):
         try:
-            _check_sample(location, decode)
+            if note := _check_sample(location, decode, format_1=bool(index.stamp) and index.contents is None):
+                checked.notes.append(f"{location.name} came {note}.")
         except ShardError as error:
-            faults.append(str(error))
+            checked.faults.append(str(error))
         except VideoError as error:
-            faults.append(f"{location.name} cannot be decoded: {error}.")
-    return index.stamp, len(index), faults
+            checked.faults.append(f"{location.name} does not load right: {error}. Pack it again.")
+    return checked
 
 
 def verify(shards: Patterns, *, decode: bool, workers: int) -> str:
-    """A line that says all is well, or ShardError with every fault."""
+    """Any damage that videos came with and a line that says all is well, or ShardError with every fault."""
     urls = expand(shards)
     if folder := next(filter(os.path.isdir, urls), None):
         raise ShardError(f"{folder} holds no shards. Write some with: python -m shards_tool pack FOLDER")
@@ -61,9 +74,9 @@ def verify(shards: Patterns, *, decode: bool, workers: int) -> str:
             results = [check.result() for check in tqdm(checks, "Verifying", unit=" shards", disable=None)]
     except BrokenProcessPool:
         raise StreamvidError("A worker died, so not all shards were checked. Was memory short?") from None
-    faults = [fault for _, _, found in results for fault in found]
-    stamps = {stamp for stamp, _, _ in results if stamp is not None}
-    if all(count or not found for _, count, found in results):  # Every index could be read.
+    faults = [fault for result in results for fault in result.faults]
+    stamps = {result.stamp for result in results if result.stamp is not None}
+    if all(result.videos or not result.faults for result in results):  # Every index could be read.
         for set_id, count in sorted({(stamp.set_id, stamp.shards) for stamp in stamps}):
             if absent := [shard_name(n, count) for n in range(count) if Stamp(set_id, n, count) not in stamps]:
                 faults.append(f"{len(absent)} of a set's {count} shards are missing: {', '.join(absent[:20])}.")
@@ -73,5 +86,6 @@ def verify(shards: Patterns, *, decode: bool, workers: int) -> str:
             faults.append(str(error))
     if faults:
         raise ShardError("\n  ".join([f"{len(faults)} fault(s):", *faults]))
-    videos = sum(count for _, count, _ in results)
-    return f"All is well: {len(urls):,} shards and {videos:,} videos{', all decoded' if decode else ''}."
+    videos, notes = sum(result.videos for result in results), [note for result in results for note in result.notes]
+    verdict = f"All is well: {len(urls):,} shards and {videos:,} videos{', all decoded' if decode else ''}."
+    return "\n".join([*map(printable, notes), verdict])

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import io
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -15,19 +16,32 @@ from streamvid.errors import ShardError
 from streamvid.shards import Index, Location, Patterns, Storage, foreign
 from streamvid.shards.cache import key_of
 from streamvid.shards.format import VERSION
-from streamvid.video import FrameTable, scan
+from streamvid.video import FrameTable, damage_note, scan
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _warn_once(message: str) -> None:
+    logging.getLogger("streamvid").warning("%s", message)
+
+
+def _reported(stored: bytes, name: str) -> FrameTable:
+    """The table of a video that was not packed, so that nothing has told of its damage yet."""
+    table = FrameTable.from_bytes(stored)
+    if note := damage_note(len(table), table.lost, table.flawed):
+        _warn_once(f"{name} is {note}.")
+    return table
 
 
 def open_video(location: Location) -> tuple[Any, FrameTable]:
     """A sample's video as a seekable file whose reads are checked, and its frame table."""
     video, stored = shard_format.open_sample(location, lambda file: scan(file).to_bytes())
-    return video, FrameTable.from_bytes(stored)
+    return video, FrameTable.from_bytes(stored) if location.table else _reported(stored, location.name)
 
 
-def table_of(content: bytes, storage: Storage) -> FrameTable:
+def table_of(content: bytes, storage: Storage, name: str) -> FrameTable:
     """The frame table of a video in memory. It is cached under the hash of its content."""
     key = key_of("table", VERSION, hashlib.sha256(content).hexdigest())
-    return FrameTable.from_bytes(storage.pieces.made(key, lambda: scan(io.BytesIO(content)).to_bytes()))
+    return _reported(storage.pieces.made(key, lambda: scan(io.BytesIO(content)).to_bytes()), name)
 
 
 class Dataset:
@@ -36,12 +50,22 @@ class Dataset:
     `shards` is a pattern (`<000..099>`, `{000..099}` or a glob), a folder of shards or of plain videos, or a list of
     these. Shards may be URLs, reached as `storage` says, and may come from any WebDataset writer. `split` is a
     name such as "train", "val" or "test", several names, or None for everything. `fold` chooses among the
-    official splits of a dataset that has several, counting from 1.
+    official splits of a dataset that has several, counting from 1. HDR videos are tone-mapped to BT.709, unless
+    `tone_map` is false; loaders then give their stored values.
     """
 
+    tone_map = True
+
     def __init__(
-        self, shards: Patterns, split: str | Sequence[str] | None = None, *, fold: int = 1, storage: Storage = Storage()
+        self,
+        shards: Patterns,
+        split: str | Sequence[str] | None = None,
+        *,
+        fold: int = 1,
+        storage: Storage = Storage(),
+        tone_map: bool = True,
     ) -> None:
+        self.tone_map = tone_map
         self._indexes, self._fold = shard_format.read_indexes(shards, storage), fold
         folds = max(1, *(len(index.splits) for index in self._indexes))
         if not 1 <= fold <= folds:
@@ -86,7 +110,9 @@ class Dataset:
 
     def subset(self, split: str | Sequence[str] | None) -> "Dataset":
         """Another split of the same shards, without reading them again."""
-        return self._of(self._indexes, split, self._fold)
+        other = self._of(self._indexes, split, self._fold)
+        other.tone_map = self.tone_map
+        return other
 
     @property
     def is_remote(self) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -11,50 +11,55 @@ from streamvid.errors import InputError
 from streamvid.naming import UNUSED, SplitNames, class_order, class_spellings
 
 MAX_CLASSES = 100_000
-VIDEO_SUFFIXES = frozenset(
-    {
-        ".3gp",
-        ".avi",
-        ".flv",
-        ".m2ts",
-        ".m4v",
-        ".mkv",
-        ".mov",
-        ".mp4",
-        ".mpeg",
-        ".mpg",
-        ".mts",
-        ".ogv",
-        ".ts",
-        ".webm",
-        ".wmv",
-    }
-)
+_USUAL_SUFFIXES = frozenset(".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv".split())  # noqa: SIM905
+VIDEO_SUFFIXES = _USUAL_SUFFIXES | {
+    *(".3g2", ".asf", ".divx", ".dv", ".f4v", ".ivf", ".m2t", ".mxf", ".nut", ".ogm", ".qt", ".rm", ".rmvb", ".vob"),
+    *(".264", ".265", ".h264", ".h265", ".hevc", ".m1v", ".m2v", ".mjpeg", ".mjpg", ".obu", ".y4m", ".apng", ".gif"),
+}
+
+
+def _suffix(name: str) -> str:
+    return name[name.rfind(".") :].lower()
 
 
 def is_video(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in VIDEO_SUFFIXES
+    return _suffix(name) in VIDEO_SUFFIXES
+
+
+def main_video(fields: Iterable[str]) -> str | None:
+    """Which field of a WebDataset sample, such as `mp4`, is its video. A GIF beside an MP4 is only its preview."""
+    videos = [field for field in fields if is_video(f".{field}")]
+    return min(videos, key=lambda field: _suffix(f".{field}") not in _USUAL_SUFFIXES, default=None)
 
 
 def _fail(error: OSError) -> None:
     raise error
 
 
-def find_videos(folder: Path) -> list[str]:
-    """The sorted paths of all videos below `folder`, with "/". Hidden files and folders are left out."""
+def walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each folder's path below `folder`, ending in "/" or empty, and its files. Hidden ones are left out."""
     if not folder.is_dir():
         raise InputError(f"{folder} {'is not a folder' if folder.exists() else 'does not exist'}.")
-    found = []
     for root, folders, files in os.walk(folder, followlinks=True, onerror=_fail):
         below = Path(root).relative_to(folder)
         if any(Path(root).samefile(folder / above) for above in below.parents):  # A link that leads in a circle.
             folders.clear()
             continue
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        prefix = f"{below.as_posix()}/" if below.parts else ""
-        found += [prefix + name for name in files if name[0] != "." and is_video(name)]
-    if not found:
-        raise InputError(f"{folder} holds no videos. These endings count: {' '.join(sorted(VIDEO_SUFFIXES))}.")
+        yield f"{below.as_posix()}/" if below.parts else "", [name for name in files if name[0] != "."]
+
+
+def no_videos(folder: Path) -> InputError:
+    return InputError(
+        f"{folder} holds no videos. These endings count: {' '.join(sorted(VIDEO_SUFFIXES))}. "
+        "Folders of numbered pictures can be packed with --fps."
+    )
+
+
+def find_videos(folder: Path) -> list[str]:
+    """The sorted paths of all videos below `folder`, with "/"."""
+    if not (found := [prefix + name for prefix, names in walk(folder) for name in names if is_video(name)]):
+        raise no_videos(folder)
     return sorted(found)
 
 

@@ -96,7 +96,9 @@ class Loader:
         if decoder == "nvdec":
             nvdec.require()
         gpu = self.device.index if decoder == "nvdec" else None
-        self._decoder = Decoder(sampler, self._pipeline.framing, seed, shuffle, planes=planes, nvdec=gpu)
+        self._decoder = Decoder(
+            sampler, self._pipeline.framing, seed, shuffle, tone_map=dataset.tone_map, planes=planes, nvdec=gpu
+        )
         if workers is None:
             workers = 0 if decoder == "nvdec" else feed.default_workers()
         self._request_size = self._samples_per_request(workers, prefetch_bytes)

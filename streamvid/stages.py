@@ -13,7 +13,7 @@ from streamvid.assemble import assemble
 from streamvid.batch import Batch
 from streamvid.dataset import table_of
 from streamvid.errors import InputError, VideoError, require_positive
-from streamvid.folder import is_video
+from streamvid.folder import main_video
 from streamvid.messages import Group
 from streamvid.sampling import Sampler, Size
 from streamvid.sampling.seeding import digest
@@ -28,7 +28,8 @@ Sample = dict[str, Any]
 
 
 class Stages:
-    """Use as `wds.WebDataset(urls).compose(stages.decode, stages.batch(8))`. The options are the Loader's.
+    """Use as `wds.WebDataset(urls).compose(stages.decode, stages.batch(8))`. The options are the Loader's,
+    and `storage` and `tone_map` the Dataset's.
 
     `shuffle` makes the choice of frames random; the order of samples is the pipeline's. A stream has no frame
     tables, so each video is decoded in full when it is first seen, and its table is kept in the cache of `storage`.
@@ -44,9 +45,10 @@ class Stages:
         shuffle: bool = False,
         seed: int = 0,
         storage: Storage = Storage(),
+        tone_map: bool = True,
     ) -> None:
         self._pipeline = Pipeline(size, transforms, outputs)
-        self._decoder = Decoder(sampler, self._pipeline.framing, seed, shuffle)
+        self._decoder = Decoder(sampler, self._pipeline.framing, seed, shuffle, tone_map=tone_map)
         self._storage, self._passes = storage, 0
 
     def decode(self, samples: Iterable[Sample]) -> Iterator[Sample]:
@@ -56,14 +58,14 @@ class Stages:
         this_pass = self._passes, worker.seed if worker else 0
         for sample in samples:
             key = sample["__key__"]
-            field = next(
-                (name for name, value in sample.items() if is_video(f"x.{name}") and isinstance(value, bytes)), None
-            )
+            field = main_video([name for name, value in sample.items() if isinstance(value, bytes)])
             if field is None:
                 raise InputError(f"The sample {key!r} holds no undecoded video.")
             video, number = io.BytesIO(sample[field]), int.from_bytes(digest(*this_pass, ascii(key), size=7))
             try:
-                job = self._decoder.plan(0, number, video, table_of(sample[field], self._storage))
+                job = self._decoder.plan(
+                    0, number, video, table_of(sample[field], self._storage, f"The sample {key!r}")
+                )
                 pixels = np.empty(job.shape, np.uint8)
                 job.fill(pixels)
             except VideoError as error:

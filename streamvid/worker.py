@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, BinaryIO, NamedTuple
 
+import av
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -20,7 +21,8 @@ from streamvid.ops.yuv import Planes
 from streamvid.sampling import Layout, Sampler, View, generator
 from streamvid.transforms.pipeline import Framing
 from streamvid.video import FrameTable, Selection
-from streamvid.video.render import Renderer
+from streamvid.video.container import blame
+from streamvid.video.render import OtherPlanes, Renderer
 
 MAX_SAMPLE_BYTES = 1 << 33
 FETCHED_AHEAD = 64  # Remote samples that each worker has on their way while it decodes.
@@ -57,11 +59,14 @@ class Job(NamedTuple):
             slots[number].append(slot)
         draw, selection = self.renderer.draw_planes if out.ndim == 2 else self.renderer.draw, self.selection
         frames = selection.decode(self.video) if gpu is None else selection.decode_from_entries(self.video, gpu)
-        for number, frame in frames:
-            first, *repeats = slots.pop(number)
-            draw(frame, out[first])
-            if repeats:
-                out[repeats] = out[first]
+        try:
+            for number, frame in frames:
+                first, *repeats = slots.pop(number)
+                draw(frame, out[first])
+                if repeats:
+                    out[repeats] = out[first]
+        except av.FFmpegError as error:
+            raise blame(error, "its frames cannot be converted to RGB") from None
         return not slots
 
 
@@ -75,11 +80,12 @@ class Decoder(torch.utils.data.Dataset[Reply]):
         seed: int,
         shuffle: bool,
         *,
+        tone_map: bool = True,
         planes: bool = False,
         nvdec: int | None = None,
     ) -> None:
         self.sampler, self.framing, self.seed, self.shuffle = sampler, framing, seed, shuffle
-        self._planes, self._nvdec = planes, nvdec
+        self._tone_map, self._planes, self._nvdec = tone_map, planes, nvdec
         self._refused: set[tuple[str, str]] = set()  # The codecs and pixel formats that NVDEC has left to the CPU.
         self._blocks = Blocks()
         self._threads: ThreadPoolExecutor | None = None
@@ -93,8 +99,8 @@ class Decoder(torch.utils.data.Dataset[Reply]):
         shape = len(numbers), 3, *view.size
         if (size := math.prod(shape)) > MAX_SAMPLE_BYTES:
             raise ValueError(f"its frames would take {size >> 30} GiB; the limit is {MAX_SAMPLE_BYTES >> 30} a sample")
-        selection, renderer = Selection(table, numbers.tolist()), Renderer(table, view.box, view.size)
-        return Job(video, table, layout, numbers, shape, device_view, selection, renderer)
+        renderer = Renderer(table, view.box, view.size, tone_map=self._tone_map)
+        return Job(video, table, layout, numbers, shape, device_view, Selection(table, numbers.tolist()), renderer)
 
     def _open(self, epoch: int, wanted: Wanted) -> Job:
         return self.plan(epoch, wanted.sample, *open_video(wanted.location))
@@ -136,7 +142,7 @@ class Decoder(torch.utils.data.Dataset[Reply]):
                 job = opener()
                 jobs_by_shape[job.layout, job.shape].append((wanted, job))
         for jobs in jobs_by_shape.values():
-            self._decode_group(jobs, reply)
+            self._decode_group(jobs, reply, planes=self._planes)
         return reply
 
     def _fill(self, job: Job, out: NDArray[np.uint8], wanted: Wanted) -> None:
@@ -148,22 +154,28 @@ class Decoder(torch.utils.data.Dataset[Reply]):
             message = "NVDEC cannot decode %s (%s, %s), so the CPU decodes it, and any others like it."
             logging.getLogger("streamvid").warning(message, wanted.location.name, *kind)
 
-    def _decode_group(self, jobs: deque[tuple[Wanted, Job]], reply: Reply) -> None:
+    def _decode_group(self, jobs: deque[tuple[Wanted, Job]], reply: Reply, *, planes: bool) -> None:
         """Decode jobs of one shape, to RGB or to YUV planes, whichever is fewer bytes to send."""
         layout, shape = jobs[0][1].layout, jobs[0][1].shape
-        crops = [job.renderer.plane_crop if self._planes else None for _, job in jobs]
+        crops = [job.renderer.plane_crop if planes else None for _, job in jobs]
         sizes = [shape[0] * crop.frame_bytes for crop in crops if crop]
         as_planes = len(sizes) == len(jobs) and sum(sizes) < len(jobs) * math.prod(shape)
         sizes = sizes if as_planes else [math.prod(shape)] * len(jobs)
-        block, end, done = self._blocks.take(sum(sizes)), 0, []
+        block, end, done, again = self._blocks.take(sum(sizes)), 0, [], deque[tuple[Wanted, Job]]()
         for size, crop in zip(sizes, crops, strict=True):
             wanted, job = jobs.popleft()  # So that its packets are freed for the next.
             with reply.noting_failure(wanted):
                 out = block.bytes[end : end + size].reshape((shape[0], -1) if as_planes else shape)
-                self._fill(job.prefetched(), out, wanted)
+                try:
+                    self._fill(job.prefetched(), out, wanted)
+                except OtherPlanes:
+                    again.append((wanted, job))
+                    continue
                 done.append((job.shot(wanted.row, wanted.sample, wanted.location.source), end, crop))
                 end += size
         if done:
             shots, starts, kept = zip(*done, strict=True)
             data = block.lend((end,) if as_planes else (len(done), *shape))
             reply.groups.append(Group(layout, list(shots), Planes.of(shape, data, starts, kept) if as_planes else data))
+        if again:
+            self._decode_group(again, reply, planes=False)

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import json
+import logging
 import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ from streamvid.errors import InputError, ShardError, VideoError
 from streamvid.shards import Sample, ShardFile, Staging, Stamp, VideoFacts, shard_name
 from streamvid.shards.format import Header
 from streamvid.shards.writer import write_header
-from streamvid.video import FrameTable, scan
+from streamvid.video import FrameTable, damage_note, scan
 
 SHARD_BYTES = 10**9
 
@@ -109,9 +110,11 @@ class ShardWriter:
             self._shard = self._staging.new_shard(len(self._headers), dataset="custom", classes=self._classes)
         try:
             with self._shard.undoing_errors(), _opened_unchanged(video) as file:
-                self._shard.add(sample, file, PurePosixPath(source).suffix[1:], video_facts(scan(file)))
+                self._shard.add(sample, file, PurePosixPath(source).suffix[1:], video_facts(table := scan(file)))
         except VideoError as error:
             raise VideoError(f"{source} cannot be packed: {error}.") from None
+        if note := damage_note(len(table), table.lost, table.flawed):
+            logging.getLogger("streamvid").warning("%s is %s.", source, note)
         self._written += 1
         if self._shard.size >= self._shard_bytes:
             self._finish_shard()

@@ -11,8 +11,8 @@ from shards_tool.layouts.earlier import Earlier
 from shards_tool.layouts.finder import Finder
 from shards_tool.layouts.listing import Entry, Listing, examples
 from shards_tool.layouts.splitting import with_splits
+from shards_tool.sources import Encoding, find_sources
 from streamvid import InputError
-from streamvid.folder import find_videos
 
 __all__ = ["Earlier", "Entry", "Listing", "read_folder"]
 
@@ -97,13 +97,15 @@ def read_folder(
     skip_missing: bool = False,
     choices: Choices | None = None,
     earlier: Earlier | None = None,
+    encoding: Encoding = Encoding(),
 ) -> Listing:
     """Recognise the layout of `folder`, and make the splits that it lacks.
 
     `splits` is a folder of official lists. `annotations` are the label files to use; with None they are looked for.
     Videos that were in an `earlier` set keep their splits.
     """
-    find, choices = Finder(folder, find_videos(folder)), choices or Choices()
+    sources = find_sources(folder, encoding)
+    find, choices = Finder(folder, sources.videos), choices or Choices()
     files = discovery.label_files(find, choices.names)
     if annotations:
         listing = _by_named_files(list(dict.fromkeys(annotations)), find, choices, skip_missing)
@@ -118,4 +120,6 @@ def read_folder(
     used = {path.resolve() for path in listing.files}
     if unused := [str(path) for path in files if path.resolve() not in used]:
         listing = dataclasses.replace(listing, notes=[*listing.notes, f"Not used: {examples(unused, _MOST_NAMED)}."])
+    ignored = sources.ignored_note([path for path in used if path.is_relative_to(folder.resolve())])
+    listing = dataclasses.replace(listing, notes=[*sources.notes, *listing.notes, *ignored])
     return with_splits(listing, folder, earlier)

@@ -1,13 +1,12 @@
 """Which entries must stay on one side of a split: those of one file, of its copies, and of one named group."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from pathlib import Path
 
 from shards_tool.layouts.listing import Entry, examples
+from shards_tool.sources import content_at, version_of
 from streamvid.folder import folder_of, shared_start
-from streamvid.shards import content_of
 
 
 class Contents:
@@ -23,17 +22,13 @@ class Contents:
             return 0
 
     def __call__(self, file: str) -> int:
-        def read(path: Path) -> int:
-            with path.open("rb") as video:
-                return content_of(video) if os.fstat(video.fileno()).st_size else 0
-
         if file not in self._known:
-            self._known[file] = self._read(file, read)
+            self._known[file] = self._read(file, content_at)
         return self._known[file]
 
     def originals(self, files: list[str]) -> dict[str, str]:
         """For each file, the first that has the same content. Only files of equal size are read."""
-        sizes = {file: self._read(file, os.path.getsize) for file in files}
+        sizes = {file: self._read(file, lambda path: version_of(path)[0]) for file in files}
         counts, first = Counter(sizes.values()), dict[Hashable, str]()
         return {
             file: first.setdefault((size and counts[size] > 1 and self(file)) or file, file)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from streamvid.errors import ShardError
-from streamvid.folder import MAX_CLASSES, find_videos, is_video, label_by_folders
+from streamvid.folder import MAX_CLASSES, find_videos, is_video, label_by_folders, main_video
 from streamvid.shards.format import MAX_RECORD_BYTES, VERSION
 from streamvid.shards.index import NO_LABEL, Index
 from streamvid.shards.storage import Storage, StoredFile
@@ -56,15 +56,15 @@ def _scan(file: StoredFile) -> dict[str, Any]:
     try:
         with tarfile.open(fileobj=window, mode="r:") as tar:
             for key, group in itertools.groupby(_members(tar), key=lambda member: member[0]):
-                video, extents, label = None, {}, NO_LABEL
+                videos, extents, label = dict[str, tarfile.TarInfo](), {}, NO_LABEL
                 for _, field, member in group:
                     if is_video(f"x.{field}"):
-                        video = video or member
+                        videos.setdefault(field, member)
                     elif field.rpartition(".")[2] in _TEXT_FIELDS:
                         window.seek(member.offset_data)
                         extents[field] = member.offset_data, member.size, zlib.crc32(text := window.read(member.size))
                         label = _class_number(text) if field == "cls" else label
-                if video is None:
+                if (video := videos.get(main_video(videos) or "")) is None:
                     raise ShardError(f"{file.name}: the sample {key!r} has no video.")
                 fields = json.dumps(extents)
                 rows.append(

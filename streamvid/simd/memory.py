@@ -38,7 +38,7 @@ def _pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any
 
 
 def _stored_type(array: Any) -> Any:
-    return {types.float32: FLOATS, types.uint8: ir.VectorType(ir.IntType(8), LANES)}[array.dtype]
+    return FLOATS if array.dtype == types.float32 else ir.VectorType(ir.IntType(array.dtype.bitwidth), LANES)
 
 
 def _widen(builder: Any, vector: Any) -> Any:
@@ -47,7 +47,7 @@ def _widen(builder: Any, vector: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """16 elements of a float32 or uint8 array."""
+    """16 elements of a float32, uint8 or uint16 array."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return _widen(

@@ -1,4 +1,4 @@
-"""The little that must be read from inside packets: which frames are never referenced, and packed B-frames."""
+"""The little that must be read from inside packets: unreferenced frames, parameters, and packed B-frames."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import NamedTuple
 _VOP = b"\x00\x00\x01\xb6"
 _TIME_CODE = b"\x00\x00\x01\xb3"
 _PLACEHOLDER_BYTES = 19  # FFmpeg takes a packet up to this size for the stand-in of a packed frame.
-_ANNEX_B_UNIT = re.compile(rb"\x00\x00\x01(?=(..))", re.DOTALL)
+_START_CODE = re.compile(rb"\x00\x00\x01")
 _HEVC_LEAVES = (0, 2, 4, 6, 8)  # TRAIL_N, TSA_N, STSA_N, RADL_N and RASL_N.
 _HEVC_NOTES = (35, 38, 39, 40)  # Delimiters, filler and SEI.
 
@@ -20,7 +20,7 @@ class Unit(NamedTuple):
     droppable: bool
 
 
-def mpeg4_headers(packet: bytes) -> bytes:
+def _mpeg4_headers(packet: bytes) -> bytes:
     """What comes before a packet's picture, without the time code that differs between keyframes."""
     return packet[: packet.find(_VOP)].partition(_TIME_CODE)[0]
 
@@ -29,7 +29,12 @@ class Splitter:
     """Turns a stream's packets, in order, into one Unit each."""
 
     def __init__(self, codec: str, extradata: bytes) -> None:
-        self._codec = codec
+        self._codec, self._extradata, self._count = codec, extradata, 0
+        self.parameters_change = False  # H.264 or HEVC: a packet holds a parameter set that the extradata lacks.
+        self.headers_change = False  # MPEG-4: an I-frame has other headers than the first.
+        # An MPEG-4 I-frame depends on nothing but headers. These are the packets of those that repeat the first's.
+        self.fresh_starts: set[int] = set()
+        self._first_headers = b""
         # The configuration records of H.264 and HEVC give the size of each NAL unit's length. Annex B has none.
         at = 21 if codec == "hevc" else 4
         settings = extradata[at] if extradata[:1] == b"\x01" and len(extradata) > at else None
@@ -38,30 +43,50 @@ class Splitter:
         self._waiting: Unit | None = None
 
     def unit(self, offset: int, packet: bytes) -> Unit:
+        self._count += 1
         if self._codec == "mpeg4":
+            self._note_headers(self._count - 1, packet)
             return self._mpeg4_unit(offset, packet)
-        return Unit(offset, len(packet), self._is_leaf(packet))
+        return Unit(offset, len(packet), self._codec in ("h264", "hevc") and self._is_leaf(packet))
 
     def _is_leaf(self, packet: bytes) -> bool:
         """Whether no other frame can depend on a packet."""
-        headers = self._nal_headers(packet)
-        if self._codec == "h264":  # Every reference index is 0. Those of parameter sets never are.
-            return not any(header & 0x6000 for header in headers)
-        # Pictures of these types are referred to only by higher temporal layers.
-        return self._codec == "hevc" and all(
-            header >> 9 in _HEVC_NOTES or (header >> 9 in _HEVC_LEAVES and header & 7 == self._temporal_layers)
-            for header in headers
-        )
+        leaf = True
+        for start, stop in self._nal_units(packet):
+            header = int.from_bytes(packet[start : start + 2].ljust(2, b"\0"))
+            if self._codec == "h264":  # Every reference index is 0. Those of parameter sets never are.
+                leaf, is_parameters = leaf and not header & 0x6000, header >> 8 & 31 in (7, 8)
+            else:  # Pictures of these types are referred to only by higher temporal layers.
+                kind = header >> 9
+                leaf &= kind in _HEVC_NOTES or (kind in _HEVC_LEAVES and header & 7 == self._temporal_layers)
+                is_parameters = kind in (32, 33, 34)
+            if is_parameters and packet[start:stop].rstrip(b"\0") not in self._extradata:
+                self.parameters_change = True
+        return leaf
 
-    def _nal_headers(self, packet: bytes) -> Iterator[int]:
-        """The first two bytes of each NAL unit."""
+    def _nal_units(self, packet: bytes) -> Iterator[tuple[int, int]]:
+        """Where each NAL unit starts and stops."""
         if not self._length_bytes:
-            yield from (int.from_bytes(header) for header in _ANNEX_B_UNIT.findall(packet + b"\0"))
+            starts = [code.end() for code in _START_CODE.finditer(packet)]
+            yield from zip(starts, [start - 3 for start in starts[1:]] + [len(packet)], strict=False)
             return
         at = self._length_bytes
         while at < len(packet):
-            yield int.from_bytes(packet[at : at + 2].ljust(2, b"\0"))
-            at += self._length_bytes + int.from_bytes(packet[at - self._length_bytes : at])
+            stop = at + int.from_bytes(packet[at - self._length_bytes : at])
+            yield at, stop
+            at = stop + self._length_bytes
+
+    def _note_headers(self, number: int, packet: bytes) -> None:
+        kind = packet.find(_VOP) + len(_VOP)
+        if not len(_VOP) <= kind < len(packet) or packet[kind] >> 6:  # Not an I-frame.
+            return
+        headers = _mpeg4_headers(packet)
+        if number == 0:
+            self._first_headers = headers
+        elif headers == self._first_headers and not self.headers_change:
+            self.fresh_starts.add(number)
+        elif headers:
+            self.headers_change = True
 
     def _mpeg4_unit(self, offset: int, packet: bytes) -> Unit:
         """Undo XviD's packing: a B-frame rides behind a P-frame, and is decoded in place of the next packet."""

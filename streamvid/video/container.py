@@ -16,7 +16,9 @@ MAX_PACKETS = 5_000_000
 # What FFmpeg reports when the machine, and not the video, is at fault.
 _MACHINE_FAULTS = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 # Playlist formats are left out: they would make FFmpeg open other files and URLs.
-_FORMATS = "mov,avi,matroska,mpegts,mpeg,flv,ogg,asf,mxf,nut,dv,ivf,h264,hevc,m4v,mpegvideo,yuv4mpegpipe,gif"
+_FORMATS = (
+    "mov,avi,matroska,mpegts,mpeg,flv,ogg,asf,mxf,nut,dv,ivf,rm,h264,hevc,obu,m4v,mpegvideo,yuv4mpegpipe,gif,apng"
+)
 # PyAV 18 fails on a title that is not UTF-8 unless told otherwise. PyAV 19 does not, and has no such argument.
 ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _STILLS = "jpeg_pipe,png_pipe,mjpeg"
@@ -54,6 +56,13 @@ def _check_declared_size(file: BinaryIO) -> None:
             _check_size(stream.codec_context)
 
 
+def blame(error: av.FFmpegError, cause: str) -> Exception:
+    """A VideoError with this cause or, if the machine is at fault, an OSError."""
+    if error.errno in _MACHINE_FAULTS:
+        return OSError(error.errno, error.strerror)
+    return VideoError(f"{cause} (FFmpeg: {error.strerror})")
+
+
 @contextlib.contextmanager
 def open_video(file: BinaryIO) -> Iterator[av.VideoStream]:
     """The main video stream of a seekable file. FFmpeg's errors inside the block become VideoError.
@@ -72,16 +81,11 @@ def open_video(file: BinaryIO) -> Iterator[av.VideoStream]:
                 raise VideoError("FFmpeg has no decoder for its codec")
             _check_size(decoder)
             configure(decoder)
-            try:
-                yield stream
-            except av.FFmpegError:
-                _check_size(decoder)  # The size can rise in mid-stream.
-                raise
+            yield stream
     except av.FFmpegError as error:
-        if error.errno in _MACHINE_FAULTS:
-            raise OSError(error.errno, error.strerror) from None
-        _check_declared_size(file)
-        raise VideoError(f"it is damaged or not a video (FFmpeg: {error.strerror})") from None
+        if error.errno not in _MACHINE_FAULTS:
+            _check_declared_size(file)
+        raise blame(error, "it is damaged or not a video") from None
 
 
 def check_frame_count(count: int) -> None:
@@ -100,20 +104,15 @@ def check_length(file: BinaryIO) -> None:
             check_frame_count(sum(packet.size > 0 for packet in islice(container.demux(stream), MAX_PACKETS + 1)))
 
 
-def whole_packets(stream: av.VideoStream, file_size: int) -> Iterator[av.Packet]:
-    """The stream's packets, or VideoError if the file was cut short."""
-    container = cast(av.container.InputContainer, stream.container)
-    cut = len(stream.index_entries) > 0 and stream.index_entries[-1].pos >= file_size
-    # Matroska's demuxer ends quietly at a cut. Its header's duration covers all streams.
-    timed, end_seconds = "matroska" in container.format.name, 0.0
-    for packet in container.demux() if timed else container.demux(stream):
-        if timed and packet.pts is not None:
-            end_seconds = max(end_seconds, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-        if packet.size and packet.stream_index == stream.index:
-            cut = cut or (packet.is_corrupt and (packet.pos or 0) + packet.size >= file_size)
-            yield packet
-    if cut or (timed and end_seconds < (container.duration or 0) / av.time_base - 0.5):
-        raise VideoError("the file is cut short")
+def decode_or_skip(decoder: av.VideoCodecContext, packet: av.Packet | None) -> list[av.VideoFrame] | None:
+    """The frames that a packet brings out, or None if it is damaged."""
+    try:
+        return decoder.decode(packet)
+    except av.FFmpegError as error:
+        if error.errno in _MACHINE_FAULTS or not decoder.is_open:
+            raise
+        _check_size(decoder)  # The size can rise in mid-stream.
+        return None
 
 
 class Orientation(NamedTuple):

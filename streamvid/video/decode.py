@@ -3,15 +3,21 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import BinaryIO, cast
 
 import av
 
 from streamvid.errors import VideoError
 from streamvid.video import nvdec
-from streamvid.video.container import configure, open_video
-from streamvid.video.table import FrameTable
+from streamvid.video.container import configure, decode_or_skip, open_video
+from streamvid.video.sequence import Playback
+from streamvid.video.table import NO_ENTRY, FrameTable
 
+# Codecs whose keyframes reset all that later frames use, by their standards, and those that code each frame alone.
+REFRESHING = ("h264", "hevc", "mpeg4", "vp8", "vp9", "libdav1d", "mpeg1video", "mpeg2video")
+SELF_CONTAINED = ("prores", "dnxhd", "dvvideo", "rawvideo", "v210", "huffyuv", "ffvhuff", "utvideo")
+_FLUSHING = {*REFRESHING, *SELF_CONTAINED} - {"mpeg1video", "mpeg2video"}  # Others keep pictures or tables on a flush.
 # A run is read in pieces of about this many bytes, so that memory does not grow with the keyframe interval.
 _READ_BYTES = 1 << 23
 
@@ -30,11 +36,18 @@ def _runs(table: FrameTable, numbers: list[int]) -> list[_Run]:
     if len(table.entry_packets):
         starts = table.entry_packets[table.entry_frames.searchsorted(numbers, "right") - 1].tolist()
         for number, start, packet in zip(numbers, starts, table.frame_packets[numbers].tolist(), strict=True):
-            if not runs or start > runs[-1].last + 1:
+            if start == NO_ENTRY:
+                continue
+            if not runs or not runs[-1].first <= start <= runs[-1].last + 1:
                 runs.append(_Run(start, packet, {}))
             runs[-1].last = max(runs[-1].last, packet)
             runs[-1].frames[packet] = number
     return runs
+
+
+def _entries_within(table: FrameTable, run: _Run) -> list[int]:
+    entries = table.entry_packets
+    return entries[(entries >= run.first) & (entries <= run.last)].tolist()
 
 
 def _packets(file: BinaryIO, table: FrameTable, run: _Run) -> Iterator[av.Packet | None]:
@@ -42,6 +55,8 @@ def _packets(file: BinaryIO, table: FrameTable, run: _Run) -> Iterator[av.Packet
     span = slice(run.first, run.last + 1)
     offsets, sizes, droppable = table.offsets[span].tolist(), table.sizes[span].tolist(), table.droppable[span].tolist()
     start, data = 0, memoryview(b"")
+    # Some decoders, such as PNG's, take a packet that is not flagged for a difference from the one before.
+    keys = () if table.codec in REFRESHING else set(_entries_within(table, run))
     for number, (offset, size, spare) in enumerate(zip(offsets, sizes, droppable, strict=True), run.first):
         if spare and number not in run.frames:
             continue
@@ -53,6 +68,8 @@ def _packets(file: BinaryIO, table: FrameTable, run: _Run) -> Iterator[av.Packet
         packet: av.Packet = av.Packet(size)  # A packet of FFmpeg's own has the zero padding that decoders rely on.
         packet.update(data[offset - start : offset - start + size])  # type: ignore[arg-type]
         packet.pts = number
+        if number in keys:
+            packet.is_keyframe = True
         yield packet
     yield None
 
@@ -67,6 +84,12 @@ def _new_decoder(table: FrameTable, gpu: int | None) -> av.VideoCodecContext | N
     configure(decoder)
     decoder.width, decoder.height = table.width, table.height
     decoder.colorspace, decoder.color_range = table.colorspace, table.color_range
+    decoder.color_trc, decoder.color_primaries = table.transfer, table.primaries
+    if table.siting:
+        decoder.options = {**decoder.options, "chroma_sample_location": table.siting}
+    if table.codec not in REFRESHING:
+        decoder.pix_fmt, decoder.field_order = table.pix_fmt, table.field_order
+        decoder.bits_per_coded_sample = table.coded_bits
     decoder.reorder_depth = table.reorder_depth
     decoder.extradata = bytes.fromhex(table.extradata) or None
     if table.codec_tag:
@@ -82,22 +105,29 @@ class Selection:
         self._runs = _runs(table, self._numbers)
 
     def byte_ranges(self) -> list[tuple[int, int]]:
-        """The (start, stop) ranges of the file that `decode` will read; none if it has no entry points."""
+        """Rising (start, stop) ranges of the file that `decode` will read, but for those of a decode from the start."""
         offset, size = self._table.offsets.item, self._table.sizes.item
-        return [(offset(run.first), offset(run.last) + size(run.last)) for run in self._runs]
+        ranges = [(offset(run.first), offset(run.last) + size(run.last)) for run in self._runs]
+        # An edit list may go backward through the file.
+        return ranges if all(a <= b for a, b in pairwise(chain.from_iterable(ranges))) else []
 
     def decode_from_entries(self, file: BinaryIO, gpu: int | None = None) -> Iterator[tuple[int, av.VideoFrame]]:
         """Those of the frames that a bare decoder gives when fed from the table's entry points; with `gpu`, NVDEC."""
+        table, decoder = self._table, None
         with contextlib.suppress(av.FFmpegError, av.codec.codec.UnknownCodecError):
-            if not self._runs or (decoder := _new_decoder(self._table, gpu)) is None:
-                return
             for run in self._runs:
-                decoder.flush_buffers()
+                if decoder is not None and table.steady and table.codec in _FLUSHING:
+                    decoder.flush_buffers()
+                elif (decoder := _new_decoder(table, gpu)) is None:
+                    return
                 awaited = dict(run.frames)
-                for packet in _packets(file, self._table, run):
-                    for frame in decoder.decode(packet):
+                for packet in _packets(file, table, run):
+                    frames = decode_or_skip(decoder, packet)
+                    if frames is None and table.steady:
+                        return
+                    for frame in frames or ():
                         if (number := awaited.pop(frame.pts, None)) is not None:  # type: ignore[arg-type]
-                            yield number, frame if gpu is None else nvdec.as_stored(frame, self._table)
+                            yield number, frame if gpu is None else nvdec.as_stored(frame, table)
                     if not awaited:
                         break
 
@@ -110,7 +140,7 @@ class Selection:
         if not missing:
             return
         with open_video(file) as stream:
-            for number, frame in enumerate(stream.container.decode(stream)):  # type: ignore[attr-defined]
+            for number, frame in enumerate(Playback(file, stream)):
                 if number in missing:
                     missing.remove(number)
                     yield number, frame

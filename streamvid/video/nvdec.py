@@ -38,7 +38,7 @@ def _accelerator(gpu: int) -> HWAccel:
 
 def new_decoder(table: FrameTable, gpu: int) -> av.VideoCodecContext | None:
     """A decoder that fails rather than use the CPU, or None if the video is of a kind that NVDEC does not take."""
-    if table.pix_fmt not in _FORMATS:
+    if table.pix_fmt not in _FORMATS or not table.steady:
         return None
     decoder = av.CodecContext.create(_DECODERS.get(table.codec, table.codec), "r", _accelerator(gpu))
     return cast(av.VideoCodecContext, decoder) if decoder.is_hwaccel else None

@@ -5,43 +5,16 @@ from typing import Any, NamedTuple
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from streamvid.simd import LANES
+from streamvid.video.colour import UNTAGGED, Converter, Form, form_of, rows_of
 from streamvid.video.resample import resample, split_channels, triangle_filters, work_memory
 from streamvid.video.table import FrameTable
 
-# Formats that the kernel reads directly, with the luma pixels per chroma sample along x and y.
-_SUBSAMPLING = {
-    f"{prefix}{name}p": steps
-    for prefix in ("yuv", "yuvj")
-    for name, steps in {"420": (2, 2), "422": (2, 1), "444": (1, 1)}.items()
-}
-# The shares of red and blue in luma, by FFmpeg's colour space number. Untagged video is BT.601, as in FFmpeg.
-_LUMA_SHARES = {1: (0.2126, 0.0722), 9: (0.2627, 0.0593)} | dict.fromkeys((2, 5, 6), (0.299, 0.114))
-_FULL_RANGE = 2
-_FROM_GBR = np.array([[0, 0, 1, 0], [1, 0, 0, 0], [0, 1, 0, 0]], np.float32)
 
-
-@functools.cache
-def _yuv_matrix(colorspace: int, full_range: bool) -> NDArray[np.float32]:
-    """The 3x4 map from (Y, U, V, 1) to RGB."""
-    red, blue = _LUMA_SHARES[colorspace]
-    luma = np.array([red, 1 - red - blue, blue])
-    to_yuv = np.stack([luma, ([0, 0, 1] - luma) / (2 - 2 * blue), ([1, 0, 0] - luma) / (2 - 2 * red)])
-    to_rgb = np.linalg.inv(to_yuv) * (1 if full_range else 255 / np.array([219, 224, 224]))
-    return np.column_stack([to_rgb, -to_rgb @ [0 if full_range else 16, 128, 128]]).astype(np.float32)
-
-
-@functools.cache
-def _direct_form(pix_fmt: str, colorspace: int, color_range: int) -> tuple[str, tuple[int, int], NDArray[np.float32]]:
-    """The nearest format that the kernel reads, its subsampling, and its map to RGB."""
-    # Deeper samples, such as yuv420p10le, and NVDEC's nv12 keep their subsampling.
-    name = pix_fmt if pix_fmt in _SUBSAMPLING else {"nv12": "yuv420p", "p010le": "yuv420p"}.get(pix_fmt, pix_fmt[:7])
-    if colorspace not in _LUMA_SHARES or name not in _SUBSAMPLING:
-        return "gbrp", (1, 1), _FROM_GBR
-    return name, _SUBSAMPLING[name], _yuv_matrix(colorspace, color_range == _FULL_RANGE or pix_fmt.startswith("yuvj"))
+class OtherPlanes(Exception):
+    """A frame is not of its table's kind, which a table of format 1 does not rule out. Only `draw` will do."""
 
 
 class PlaneCrop(NamedTuple):
@@ -62,14 +35,25 @@ class PlaneCrop(NamedTuple):
         return height * width + 2 * chroma_height * chroma_width
 
 
+class _Scaling(NamedTuple):
+    """What the resampler needs for frames of one size and subsampling."""
+
+    corners: tuple[tuple[int, int], ...]  # (x, y) of the first shown sample, in luma and in chroma.
+    filters: tuple[Any, Any, Any]  # Along x and y of luma, then of chroma, counted from those corners.
+    work: NDArray[np.float32]
+
+
 class Renderer:
     """Draws one video's frames. `box` is (left, top, width, height) in the upright frame's stored pixels.
 
-    A negative width or height mirrors. Where nothing is scaled, the pixels are exactly FFmpeg's `rgb24`.
+    A negative width or height mirrors. Where nothing is scaled or tone-mapped, the pixels are exactly FFmpeg's
+    `rgb24`. A frame of another size than the first is stretched to cover the same box.
     """
 
-    def __init__(self, table: FrameTable, box: tuple[float, float, float, float], size: tuple[int, int]) -> None:
-        self._table, self._reformatter = table, VideoReformatter()
+    def __init__(
+        self, table: FrameTable, box: tuple[float, float, float, float], size: tuple[int, int], *, tone_map: bool = True
+    ) -> None:
+        self._table, self._tone_map, self._converter = table, tone_map, Converter(tone_map=tone_map)
         (left, top, across, down), (height, width) = box, size
         if table.orientation.flip_x:
             left, across = table.upright_size[1] - left, -across
@@ -81,80 +65,106 @@ class Renderer:
             self._x, self._y = self._y, self._x
         self._unscaled = all(
             abs(extent) == count and start % 1 == 0 and 0 <= min(start, start + extent) <= length - count
-            for (start, extent, count), length in [(self._x, table.width), (self._y, table.height)]
+            for (start, extent, count), length in zip((self._x, self._y), table.shown_size, strict=True)
         )
-        self._filters_by_steps: dict[tuple[int, int], tuple[Any, Any, Any]] = {}
+        self._scalings: dict[tuple[int, int, tuple[int, int]], _Scaling] = {}
 
     def draw(self, frame: av.VideoFrame, out: NDArray[np.uint8]) -> None:
         """Fill `out`, a contiguous (3, height, width) array."""
-        transpose, width = self._table.orientation.transpose, self._x[2]
-        stored_width = width if self._unscaled else max(width, LANES)
-        direct = stored_width == width and not transpose
+        table, width, form = self._table, self._x[2], self._converter.form(frame)
+        if form.beyond_ffmpeg:
+            frame = self._converter.as_gbrp(frame, form, self._enough(frame))
+            form = self._converter.form(frame)
+        copy = self._unscaled and frame.width == table.width and frame.height == table.height
+        stored_width = width if copy else max(width, LANES)
+        direct = stored_width == width and not table.orientation.transpose
         target = out if direct else np.empty((3, self._y[2], stored_width), np.uint8)
-        (self._copy if self._unscaled else self._scale)(frame, target)
+        if copy:
+            self._copy(frame, target)
+        else:
+            self._scale(frame, form, target)
         if not direct:
-            out[:] = target[..., :width].transpose(0, 2, 1) if transpose else target[..., :width]
+            out[:] = target[..., :width].transpose(0, 2, 1) if table.orientation.transpose else target[..., :width]
+
+    def _enough(self, frame: av.VideoFrame) -> tuple[int, int]:
+        """A frame size that costs no sharpness: the output's own scale if its pixels line up, or else twice it."""
+        table, sides = self._table, []
+        axes = (self._x, table.width, frame.width), (self._y, table.height, frame.height)
+        for (start, extent, count), stored, actual in axes:
+            scale = count / abs(extent)
+            lined_up = not any(table.crop) and all(abs(n - round(n)) < 1e-6 for n in (start * scale, stored * scale))
+            sides.append(min(max(round(stored * scale * (1 if lined_up else 2)), 1), actual))
+        return sides[0], sides[1]
+
+    @functools.cached_property
+    def _first_form(self) -> Form:
+        table = self._table
+        transfer = table.transfer if self._tone_map else UNTAGGED
+        return form_of(table.pix_fmt, table.colorspace, table.color_range, transfer, table.primaries)
 
     @functools.cached_property
     def plane_crop(self) -> PlaneCrop | None:
         """What `draw_planes` writes, or None if only `draw` will do."""
-        table = self._table
-        name, steps, matrix = _direct_form(table.pix_fmt, table.colorspace, table.color_range)
-        if self._unscaled or table.orientation.transpose or name != table.pix_fmt or name == "gbrp":
+        table, form = self._table, self._first_form
+        plain = table.steady and form.planar == table.pix_fmt != "gbrp" and not form.beyond_ffmpeg
+        if self._unscaled or table.orientation.transpose or not plain:
             return None
+        scaling = self._scaling(table.width, table.height, form.steps)
         filters = [
             (firsts[:count], weights[:count, :taps])
-            for (taps, _), firsts, weights, count in zip(
-                *self._filters(steps), [self._x[2], self._y[2]] * 2, strict=True
-            )
+            for (taps, _), firsts, weights, count in zip(*scaling.filters, [self._x[2], self._y[2]] * 2, strict=True)
         ]
         x, y, chroma_x, chroma_y = (
-            slice(int(firsts.min()), int(firsts.max()) + weights.shape[1]) for firsts, weights in filters
+            slice(corner + int(firsts.min()), corner + int(firsts.max()) + weights.shape[1])
+            for corner, (firsts, weights) in zip(sum(scaling.corners, ()), filters, strict=True)
         )
-        return PlaneCrop(((y, x), (chroma_y, chroma_x)), [(firsts - firsts.min(), w) for firsts, w in filters], matrix)
+        within = [(firsts - firsts.min(), weights) for firsts, weights in filters]
+        return PlaneCrop(((y, x), (chroma_y, chroma_x)), within, form.matrix)
 
     def draw_planes(self, frame: av.VideoFrame, out: NDArray[np.uint8]) -> None:
-        """Copy the boxes of `plane_crop` into `out`, a flat array, for a GPU to finish."""
+        """Copy the boxes of `plane_crop` into `out`, a flat array, for a GPU to finish, or raise OtherPlanes."""
         assert self.plane_crop is not None
+        table, form = self._table, self._converter.form(frame)
+        alike = form.matrix is self._first_form.matrix and not form.beyond_ffmpeg
+        if not alike or (frame.format.name, frame.width, frame.height) != (table.pix_fmt, table.width, table.height):
+            raise OtherPlanes
         luma, chroma = self.plane_crop.boxes
-        for plane, box in zip(self._as(frame, self._table.pix_fmt).planes, (luma, chroma, chroma), strict=True):
-            part = np.asarray(memoryview(plane)).reshape(plane.height, -1)[box]
+        for plane, box in zip(frame.planes, (luma, chroma, chroma), strict=True):
+            part = rows_of(plane)[box]
             out[: part.size].reshape(part.shape)[:] = part
             out = out[part.size :]
 
-    def _as(self, frame: av.VideoFrame, name: str) -> av.VideoFrame:
-        if (frame.format.name, frame.width, frame.height) == (name, self._table.width, self._table.height):
-            return frame
-        return self._reformatter.reformat(frame, self._table.width, self._table.height, name, threads=1)
-
     def _copy(self, frame: av.VideoFrame, out: NDArray[np.uint8]) -> None:
-        plane = self._as(frame, "rgb24").planes[0]
+        plane, crop = self._converter.reformat(frame, "rgb24").planes[0], self._table.crop
         (left, across, _), (top, down, _) = self._x, self._y
-        start = int(top if down > 0 else top - 1) * plane.line_size + 3 * int(min(left, left + across))
-        split_channels(plane.buffer_ptr + start, plane.line_size * (1 if down > 0 else -1), across < 0, out)
+        row, column = crop.top + int(top if down > 0 else top - 1), crop.left + int(min(left, left + across))
+        start = plane.buffer_ptr + row * plane.line_size + 3 * column
+        split_channels(start, plane.line_size * (1 if down > 0 else -1), across < 0, out)
 
-    def _filters(self, steps: tuple[int, int]) -> tuple[Any, Any, Any]:
-        """Along x and y of luma, then of chroma."""
-        if steps not in self._filters_by_steps:
-            axes = zip((self._x, self._y) * 2, (1, 1, *steps), (self._table.width, self._table.height) * 2, strict=True)
-            self._filters_by_steps[steps] = triangle_filters(
-                tuple((start / k, extent / k, count, -(-length // k)) for (start, extent, count), k, length in axes)
-            )
-        return self._filters_by_steps[steps]
+    def _scaling(self, width: int, height: int, steps: tuple[int, int]) -> _Scaling:
+        if (key := (width, height, steps)) not in self._scalings:
+            table, axes, corners = self._table, [], []
+            window = table.crop.window((table.width, table.height), (width, height))
+            for plane_steps in (1, 1), steps:
+                for axis, (start, extent, count) in enumerate((self._x, self._y)):
+                    k, first, length = plane_steps[axis], window[axis], window[axis + 2]
+                    scale, shift = length / table.shown_size[axis], first % k - table.chroma_offsets[axis] * (k - 1)
+                    axes.append(((start * scale + shift) / k, extent * scale / k, count, -(-(first % k + length) // k)))
+                corners.append((window[0] // plane_steps[0], window[1] // plane_steps[1]))
+            self._scalings = {key: _Scaling(tuple(corners), triangle_filters(tuple(axes)), work_memory(window[2]))}
+        return self._scalings[key]
 
-    @functools.cached_property
-    def _work(self) -> NDArray[np.float32]:
-        return work_memory(self._table.width)
-
-    def _scale(self, frame: av.VideoFrame, out: NDArray[np.uint8]) -> None:
-        name, steps, matrix = _direct_form(frame.format.name, frame.colorspace, frame.color_range)
-        a, b, c = self._as(frame, name).planes
-        planes = a.buffer_ptr, a.line_size, b.buffer_ptr, b.line_size, c.buffer_ptr, c.line_size
-        resample(planes, *self._filters(steps), matrix, self._work, out)
+    def _scale(self, frame: av.VideoFrame, form: Form, out: NDArray[np.uint8]) -> None:
+        ((x, y), (u, v)), filters, work = self._scaling(frame.width, frame.height, form.steps)
+        a, b, c = self._converter.reformat(frame, form.planar).planes
+        first, second, third = a.line_size, b.line_size, c.line_size
+        starts = a.buffer_ptr + y * first + x, b.buffer_ptr + v * second + u, c.buffer_ptr + v * third + u
+        resample((starts[0], first, starts[1], second, starts[2], third), *filters, form.matrix, work, out)
 
 
 def load_kernels() -> None:
     """Compile the kernels, or load them from disk, ahead of their first use."""
     pixel, out = np.zeros(3, np.uint8), np.empty((3, 1, LANES), np.uint8)
-    resample((pixel.ctypes.data, 1) * 3, *triangle_filters(((0.0, 1.0, 1, 1),) * 4), _FROM_GBR, work_memory(1), out)
+    matrix = np.zeros((3, 4), np.float32)
+    resample((pixel.ctypes.data, 1) * 3, *triangle_filters(((0.0, 1.0, 1, 1),) * 4), matrix, work_memory(1), out)
     split_channels(pixel.ctypes.data, 3, False, out[..., :1].copy())

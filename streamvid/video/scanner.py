@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import zlib
 from array import array
 from typing import BinaryIO
 
@@ -11,102 +10,123 @@ import numpy as np
 from av.video.frame import PictureType
 
 from streamvid.errors import VideoError
-from streamvid.video.bitstream import Splitter, mpeg4_headers
-from streamvid.video.container import Orientation, check_frame_count, check_length, open_video, whole_packets
-from streamvid.video.decode import Selection
+from streamvid.video import siting
+from streamvid.video.bitstream import Splitter
+from streamvid.video.colour import Converter
+from streamvid.video.container import Orientation, check_length, open_video
+from streamvid.video.crop import container_crop
+from streamvid.video.decode import REFRESHING, SELF_CONTAINED
+from streamvid.video.sequence import Playback
 from streamvid.video.table import FrameTable, Ints
+from streamvid.video.trial import SHORT_TRIAL, Entry, Fingerprints, Trial, with_entries
 
-_TRIAL_FRAMES = 3  # Frames after each keyframe that must come out right when decoding starts there.
 _MAX_HEADER_BYTES = 16  # Containers put a packet's position up to this far before its data.
 _SMALL_BYTES = 1 << 24  # Such a file is scanned in memory, where looking back at each packet costs no read.
+_STATE_IN_SIDE_DATA = ("palette", "new_extradata", "param_change")
 _NONE: Ints = np.zeros(0, np.int64)
 
 
-def _fingerprint(frame: av.VideoFrame) -> int:
-    """A checksum of the first plane, without the padding of its rows."""
-    plane = frame.planes[0]
-    rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)  # type: ignore[call-overload]
-    return zlib.crc32(np.ascontiguousarray(rows[:, : plane.width]))  # type: ignore[arg-type]
+class _Irregular(Exception):
+    """The codec's rules do not vouch for this video, so it needs a thorough pass."""
 
 
 class _Pass:
-    """One sequential decode. Packets carry their numbers as timestamps, so each frame names its packet."""
+    """One sequential decode. A quick one takes the fingerprints for short trials, and a thorough one takes all."""
 
-    def __init__(self, file: BinaryIO, stream: av.VideoStream, file_size: int) -> None:
-        self.file, self.stream, self.decoder = file, stream, stream.codec_context
-        self.splitter = Splitter(self.decoder.name, self.decoder.extradata or b"")
-        self.units, self.packet_times, self.frame_packets = array("q"), array("q"), array("q")
-        self.keyframes: set[int] = set()
-        # An MPEG-4 I-frame depends on nothing but headers. Where they repeat the first packet's, it needs no trial.
-        self.sure: set[int] = set()
-        self._first_headers: bytes | None = None
-        self._same_headers: set[int] = set()
+    def __init__(self, file: BinaryIO, stream: av.VideoStream, *, thorough: bool, suspect: bool = False) -> None:
+        self._file, self._stream, self._decoder = file, stream, stream.codec_context
+        self._codec = self._decoder.name
+        self.thorough = thorough or self._codec not in REFRESHING + SELF_CONTAINED
+        self._suspect = suspect  # Whether a decoder that stops at any flaw has stopped.
+        if not self.thorough:
+            # Decoders cover up some damage without a word, and how they do depends on what they decoded before.
+            self._decoder.options = {**self._decoder.options, "err_detect": "explode"}
+        self._splitter = Splitter(self._codec, self._decoder.extradata or b"")
+        self._units, self._frame_packets, self._flagged = array("q"), array("q"), set[int]()
+        self._addressable = True  # Whether packets can be read as plain byte ranges, without the demuxer.
+        self._steady, self._end = True, 0
+        self._fingerprint, self._trial_until, self._converter = Fingerprints(), SHORT_TRIAL, Converter(tone_map=False)
+        self._first: av.VideoFrame | None = None
+        self._kind: object = None
         self.fingerprints: dict[int, int] = {}
-        self.addressable = True  # Whether packets can be read as plain byte ranges, without the demuxer.
-        self.first_frame: av.VideoFrame | None = None
-        self._trial_until = _TRIAL_FRAMES
-        for packet in whole_packets(stream, file_size):
-            self._add_packet(packet)
-            self._add_frames(packet)
-        self._add_frames(None)
+        self.candidates: list[Entry] = [(0, 0)]
+        self.sure: set[int] = set()
+        self.playback = Playback(file, stream, self._add_packet)
 
-    def _add_packet(self, packet: av.Packet) -> None:
-        number = len(self.packet_times)
-        check_frame_count(number + 1)
-        time = packet.dts if packet.pts is None else packet.pts
-        if time is None:
-            step = round(1 / ((self.stream.guessed_rate or 25) * (self.stream.time_base or 1)))
-            time = self.packet_times[-1] + step if number else 0
-        self.packet_times.append(time)
+    def _note_irregularity(self) -> None:
+        self._steady = False
+        if self._addressable and not self.thorough:
+            raise _Irregular
+
+    def _add_packet(self, number: int, packet: av.Packet) -> None:
+        if self.playback.refused and not self.thorough:
+            raise _Irregular
+        if not self._addressable:
+            return
         if packet.is_keyframe:
-            self.keyframes.add(number)
-        if self.addressable:
-            data, position, resume = bytes(packet), packet.pos or 0, self.file.tell()
-            self.file.seek(position)
-            skip = self.file.read(len(data) + _MAX_HEADER_BYTES).find(data)
-            self.file.seek(resume)
-            self.addressable = skip >= 0 and not packet.has_sidedata("new_extradata")
-            if packet.is_keyframe and self.decoder.name == "mpeg4":
-                self._note_headers(number, mpeg4_headers(data))
-            self.units.extend(self.splitter.unit(position + skip, data))
-        packet.pts, packet.dts = number, None
+            self._flagged.add(number)
+        data, position, resume = bytes(packet), packet.pos or 0, self._file.tell()
+        self._file.seek(position)
+        skip = self._file.read(len(data) + _MAX_HEADER_BYTES).find(data)
+        self._file.seek(resume)
+        self._addressable = skip >= 0
+        self._units.extend(self._splitter.unit(position + skip, data))
+        has_state = any(side.data_type in _STATE_IN_SIDE_DATA for side in packet.iter_sidedata())
+        if has_state or position < self._end or self._splitter.parameters_change:
+            self._note_irregularity()
+        self._end = position
 
-    def _note_headers(self, number: int, headers: bytes) -> None:
-        if number == 0:
-            self._first_headers = headers
-        elif headers == self._first_headers:
-            self._same_headers.add(number)
-        else:
-            self._first_headers = None
+    def _add_frame(self, frame: av.VideoFrame) -> None:
+        number, packet = len(self._frame_packets), -1 if frame.pts is None else frame.pts
+        self._frame_packets.append(packet)
+        if self._addressable:
+            self._note_entry(frame, number, packet)
+            if self.thorough or number < self._trial_until:
+                self.fingerprints[number] = self._fingerprint(frame)
+        tags = frame.colorspace, frame.color_range, frame.color_trc, frame.color_primaries
+        if (kind := (frame.format.name, frame.width, frame.height, tags)) != self._kind:
+            # What cannot be converted is refused now, so that whatever packs also loads.
+            if self._converter.form(frame).planar != frame.format.name:
+                self._converter.reformat(frame, "rgb24")
+            self._kind = kind
+            if number:
+                self._note_irregularity()
+            else:
+                self._first = frame
 
-    def _add_frames(self, packet: av.Packet | None) -> None:
-        for frame in self.decoder.decode(packet):
-            number, source = len(self.frame_packets), -1 if frame.pts is None else frame.pts
-            self.first_frame = self.first_frame or frame
-            self.frame_packets.append(source)
-            if self.addressable and self.decoder.name == "mpeg4":  # Checks the unpacking against FFmpeg's.
-                self.addressable = self.units[3 * source + 2] == (frame.pict_type == PictureType.B)
-            if source in self._same_headers and frame.pict_type == PictureType.I:
-                self.sure.add(source)
-            elif source in self.keyframes:
-                self._trial_until = number + _TRIAL_FRAMES
-            if number < self._trial_until and self.addressable:
-                self.fingerprints[number] = _fingerprint(frame)
+    def _note_entry(self, frame: av.VideoFrame, number: int, packet: int) -> None:
+        picture = frame.pict_type
+        if self._codec == "mpeg4":  # Checks the unpacking against FFmpeg's.
+            self._addressable = self._units[3 * packet + 2] == (picture == PictureType.B)
+        # The container's flags may be false, where the decoder's come from the bitstream.
+        flagged = packet in self._flagged
+        if frame.is_corrupt or (flagged and picture == PictureType.I and not frame.key_frame):
+            self._note_irregularity()
+        if number and (frame.key_frame or (flagged and self.thorough)):
+            self.candidates.append((packet, number))
+            if not self.thorough and (self._codec in SELF_CONTAINED or packet in self._splitter.fresh_starts):
+                self.sure.add(packet)
+            else:
+                self._trial_until = number + SHORT_TRIAL
 
     def table(self) -> FrameTable:
-        """The table, with no entry points yet."""
-        frame, decoder = self.first_frame, self.decoder
-        if frame is None:
-            raise VideoError("it has no frame that decodes")
-        frame_packets = np.array(self.frame_packets)
-        self.addressable &= frame_packets.min() >= 0 and len(np.unique(frame_packets)) == len(frame_packets)
-        offsets, sizes, droppable = np.array(self.units).reshape(-1, 3).T
+        """Decode, and give the table with no entry points yet."""
+        pts = np.fromiter((time for time, _ in self.playback.timed(self._add_frame)), np.int64)
+        if self.playback.refused and not self.thorough:
+            raise _Irregular
+        frame, decoder, stream, frame_packets = self._first, self._decoder, self._stream, np.array(self._frame_packets)
+        assert frame is not None
+        if not self._addressable or frame_packets.min() < 0 or len(np.unique(frame_packets)) < len(frame_packets):
+            self.candidates = []
+        offsets, sizes, droppable = np.array(self._units).reshape(-1, 3).T
+        damaged = self._suspect or self.playback.refused or self.playback.flawed
         try:
             tag = decoder.codec_tag
         except UnicodeDecodeError:
             tag = ""
+        sited = siting.of_frame(frame, self._codec)
         return FrameTable(
-            codec=decoder.name,
+            codec=self._codec,
             codec_tag=tag if len(tag) == 4 and tag.isprintable() else "",
             extradata=(decoder.extradata or b"").hex(),
             reorder_depth=decoder.reorder_depth,
@@ -115,56 +135,62 @@ class _Pass:
             pix_fmt=frame.format.name,
             colorspace=int(frame.colorspace),
             color_range=int(frame.color_range),
-            pixel_aspect=float(self.stream.sample_aspect_ratio or 1),
+            pixel_aspect=float(stream.sample_aspect_ratio or 1),
             orientation=Orientation.of(frame),
-            time_base=float(self.stream.time_base or 1),
-            # Sorted, because AVI stamps packets in the order of decoding.
-            pts=np.sort(np.array(self.packet_times)[frame_packets]),
+            time_base=float(stream.time_base or 1),
+            pts=pts,
             frame_packets=frame_packets,
             offsets=offsets,
             sizes=sizes,
-            droppable=droppable,
+            droppable=droppable * 0 if damaged else droppable,  # Damage is covered up from whichever frame came last.
             entry_packets=_NONE,
             entry_frames=_NONE,
+            transfer=int(frame.color_trc),
+            primaries=int(frame.color_primaries),
+            siting="" if sited == siting.usual(self._codec) else sited,
+            field_order=int(decoder.field_order) if frame.interlaced_frame else 0,
+            coded_bits=0 if self._codec in REFRESHING else decoder.bits_per_coded_sample,
+            crop=container_crop(self._file, stream, frame.width, frame.height),
+            steady=self._steady and not damaged and not self._splitter.headers_change,
+            lost=self.playback.lost,
+            flawed=self.playback.flawed,
         )
 
 
-def _with_entries(table: FrameTable, entries: list[tuple[int, int]]) -> FrameTable:
-    packets, frames = np.array(entries, np.int64).T
-    return dataclasses.replace(table, entry_packets=packets, entry_frames=frames)
+def _decoded(file: BinaryIO, *, thorough: bool) -> tuple[_Pass, FrameTable]:
+    check_length(file)
+    with open_video(file) as stream:
+        quick = _Pass(file, stream, thorough=thorough)
+        try:
+            return quick, quick.table()
+        except _Irregular:
+            pass
+        except VideoError:
+            if quick.thorough or not quick.playback.refused:
+                raise
+    with open_video(file) as stream:
+        second = _Pass(file, stream, thorough=True, suspect=quick.playback.refused > 0)
+        return second, second.table()
 
 
-def _trusted_entries(file: BinaryIO, table: FrameTable, full: _Pass) -> list[tuple[int, int]]:
-    """The (packet, frame) keyframes from which a new decoder repeats the full decode's pixels."""
-    # Frames that are stored after a keyframe but shown before it stay with the entry before.
-    keyframes = [(p, frame) for frame, p in enumerate(full.frame_packets) if frame and p in full.keyframes]
-    candidates = [(0, 0), *keyframes]
-    ends = [frame for _, frame in keyframes] + [len(table)]
-    trusted: list[tuple[int, int]] = []
-    for (packet, first), end in zip(candidates, ends, strict=True):
-        # Where every frame is a keyframe, the trial of one speaks for the next.
-        if packet in full.sure or (end == first + 1 and trusted[-1:] == [(packet - 1, first - 1)]):
-            trusted.append((packet, first))
-            continue
-        numbers = list(range(first, min(first + _TRIAL_FRAMES, end)))
-        frames = Selection(_with_entries(table, [(packet, 0)]), numbers).decode_from_entries(file)
-        if {n: _fingerprint(frame) for n, frame in frames} == {n: full.fingerprints[n] for n in numbers}:
-            trusted.append((packet, first))
-        elif not trusted:
-            break
-    return trusted
+def _in_memory_if_small(file: BinaryIO) -> BinaryIO:
+    if file.seek(0, 2) > _SMALL_BYTES:
+        return file
+    file.seek(0)
+    return io.BytesIO(file.read())
+
+
+def scan_thoroughly(file: BinaryIO) -> tuple[FrameTable, dict[int, int]]:
+    """A table with no entry points, and the fingerprints of all frames, if a bare decoder can reach them."""
+    full, table = _decoded(_in_memory_if_small(file), thorough=True)
+    return table, full.fingerprints
 
 
 def scan(file: BinaryIO) -> FrameTable:
     """Decode a seekable file once and describe it. Headers miscount frames, so only a decode can tell."""
-    file_size = file.seek(0, 2)
-    if file_size <= _SMALL_BYTES:
-        file.seek(0)
-        file = io.BytesIO(file.read())
-    check_length(file)
-    with open_video(file) as stream:
-        full = _Pass(file, stream, file_size)
-        table = full.table()
-    if full.addressable and (entries := _trusted_entries(file, table, full)):
-        return _with_entries(table, entries)
+    file = _in_memory_if_small(file)
+    full, table = _decoded(file, thorough=False)
+    trial = Trial(file, full.fingerprints)
+    if full.candidates and (entries := trial.entries(table, full.candidates, full.sure, whole=full.thorough)):
+        return with_entries(table, entries)
     return dataclasses.replace(table, frame_packets=_NONE, offsets=_NONE, sizes=_NONE, droppable=_NONE)

@@ -10,7 +10,10 @@ from numpy.typing import NDArray
 
 from streamvid.errors import VideoError
 from streamvid.video.container import MAX_PACKETS, MAX_PIXELS, Orientation
+from streamvid.video.crop import Crop
+from streamvid.video.siting import OFFSETS, usual
 
+NO_ENTRY = -1  # In place of an entry's packet: its frames are decoded from the start of the video.
 _MAX_BYTES = 7 * 8 * MAX_PACKETS + (1 << 22)
 
 Ints = NDArray[np.int64]
@@ -46,8 +49,18 @@ class FrameTable:
     offsets: Ints  # Per packet, its place in the file.
     sizes: Ints
     droppable: Ints  # Per packet, 1 if no other frame depends on it.
-    entry_packets: Ints  # Decoding from entry_packets[k] gives every frame from entry_frames[k] on.
+    entry_packets: Ints  # Decoding from entry_packets[k] gives the frames from entry_frames[k] to the next entry.
     entry_frames: Ints
+    # The rest are stored only where they differ from these values. Size and tags are those of the first frame.
+    transfer: int = 2
+    primaries: int = 2
+    siting: str = ""  # Of chroma, if it is not the codec's usual one.
+    field_order: int = 0
+    coded_bits: int = 0
+    crop: Crop = Crop()
+    steady: bool = True  # False if size, tags or parameters change on the way, or there is damage.
+    lost: int = 0  # Frames that damage has cost.
+    flawed: int = 0  # Frames in which the decoder covered up damage.
 
     def __len__(self) -> int:
         return len(self.pts)
@@ -63,18 +76,30 @@ class FrameTable:
         return float(self.pts[-1] - self.pts[0]) * self.time_base * len(self) / max(len(self) - 1, 1)
 
     @property
+    def shown_size(self) -> tuple[int, int]:
+        """(width, height) of a stored frame after the container's crop."""
+        return self.width - self.crop.left - self.crop.right, self.height - self.crop.top - self.crop.bottom
+
+    @property
+    def chroma_offsets(self) -> tuple[float, float]:
+        """How many pixels a chroma sample lies right of and below the centre of those that it covers."""
+        return OFFSETS[self.siting or usual(self.codec)]
+
+    @property
     def upright_size(self) -> tuple[int, int]:
         """(height, width) in stored pixels."""
-        return (self.width, self.height) if self.orientation.transpose else (self.height, self.width)
+        return self.shown_size if self.orientation.transpose else self.shown_size[::-1]
 
     @property
     def upright_aspect(self) -> float:
         """Width over height, as shown."""
-        aspect = self.width * self.pixel_aspect / self.height
+        width, height = self.shown_size
+        aspect = width * self.pixel_aspect / height
         return 1 / aspect if self.orientation.transpose else aspect
 
     def to_bytes(self) -> bytes:
-        header = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in _ARRAYS}
+        values = ((field, getattr(self, field.name)) for field in fields(self) if field.name not in _ARRAYS)
+        header = {field.name: value for field, value in values if value != field.default}
         # Differences, in the narrowest type that holds them, are small to store and quick to read.
         steps = [_narrowed(np.diff(getattr(self, name), prepend=0)) for name in _ARRAYS]
         header["arrays"] = [(len(array), array.itemsize) for array in steps]
@@ -90,7 +115,8 @@ class FrameTable:
                     raise ValueError
                 header[name] = np.frombuffer(body, f"<i{itemsize:d}", length, start).cumsum(dtype=np.int64)
                 start += length * itemsize
-            table = cls(**header | {"orientation": Orientation(*header["orientation"])})
+            header["orientation"], header["crop"] = Orientation(*header["orientation"]), Crop(*header.get("crop", ()))
+            table = cls(**header)
             valid = start == len(body) and table._is_consistent()
         except (zlib.error, ValueError, TypeError, KeyError, AttributeError):
             valid = False
@@ -101,6 +127,8 @@ class FrameTable:
     def _is_consistent(self) -> bool:
         packets = len(self.offsets)
         if not (len(self) > 0 and self.width > 0 and 0 < self.height <= MAX_PIXELS / self.width):
+            return False
+        if min(self.crop) < 0 or min(self.shown_size) < 1 or (self.siting and self.siting not in OFFSETS):
             return False
         return not len(self.entry_packets) or bool(
             len(self.frame_packets) == len(self)

@@ -1,5 +1,6 @@
 """Videos that the tests make themselves, and the decode that they compare with."""
 
+import itertools
 from fractions import Fraction
 
 import av
@@ -72,9 +73,22 @@ def read_number(frame):
     return sum(int(frame[1, height // 14, int((bit + 0.5) * width / BITS)] > 125) << bit for bit in range(BITS))
 
 
-def write(path, frames, codec="libx264", *, fps=25, pts=None, pix_fmt="yuv420p", setup=None, mux=None, **options):
-    """Encode RGB frames. `pts` gives each frame's time in frames, and `setup` may change the stream."""
+def write(
+    path, frames, codec="libx264", *, fps=25, pts=None, pix_fmt="yuv420p", setup=None, mux=None, flag=None, **options
+):
+    """Encode RGB frames. `pts` gives each frame's time in frames, and `setup` may change the stream.
+
+    `flag` makes each packet's keyframe flag from its number and its true flag.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
+    numbers = itertools.count()
+
+    def add(frame):
+        for packet in stream.encode(frame):
+            if flag:
+                packet.is_keyframe = flag(next(numbers), packet.is_keyframe)
+            container.mux(packet)
+
     with av.open(str(path), "w", options=mux) as container:
         stream = container.add_stream(
             codec, rate=fps, options={key.replace("__", "-"): str(v) for key, v in options.items()}
@@ -85,14 +99,20 @@ def write(path, frames, codec="libx264", *, fps=25, pts=None, pix_fmt="yuv420p",
                 stream.height, stream.width = pixels.shape[:2]
                 if setup:
                     setup(stream)
-            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
-            tags = stream.codec_context
-            matrix = "ITU709" if tags.colorspace == 1 else None
-            frame = frame.reformat(format=pix_fmt, dst_colorspace=matrix, dst_color_range=tags.color_range, threads=1)
+            frame = _converted(pixels, pix_fmt, stream.codec_context)
             frame.pts, frame.time_base = number if pts is None else pts[number], 1 / Fraction(fps)
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
+            add(frame)
+        add(None)
     return path
+
+
+def _converted(pixels, pix_fmt, tags):
+    if pix_fmt == "pal8":  # Shades of one tint, by green.
+        palette = np.column_stack([np.full(256, 255), *(np.arange(256) * gain for gain in (0.5, 1, 0.8))])
+        return av.VideoFrame.from_ndarray((pixels[..., 1].copy(), palette.astype(np.uint8)), format="pal8")
+    frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+    matrix = "ITU709" if tags.colorspace == 1 else None
+    return frame.reformat(format=pix_fmt, dst_colorspace=matrix, dst_color_range=tags.color_range, threads=1)
 
 
 def write_numbered(path, count=30, size=(48, 64), seed=0, codec="libx264", **options):

@@ -1,4 +1,4 @@
-from types import SimpleNamespace
+import dataclasses
 
 import av
 import numpy as np
@@ -10,7 +10,8 @@ from torch.nn import functional as F
 
 import streamvid as sv
 from streamvid import transforms as T
-from streamvid.video import Orientation
+from streamvid.video import scan, siting
+from streamvid.video.crop import Crop
 from streamvid.video.render import Renderer
 from tests.support import videos
 
@@ -32,20 +33,32 @@ def test_scaling_equals_torchs_antialiased_bilinear(tmp_path, dataset_of, kind, 
     assert difference.mean() < 0.5 and difference.max() < 2
 
 
+@pytest.fixture(scope="module")
+def some_table(clips):
+    with next(clips.glob("*/*.mp4")).open("rb") as file:
+        return scan(file)
+
+
 @given(st.data())
-def test_any_box_of_subsampled_planes_equals_a_plain_triangle_filter(data):
+def test_any_box_of_subsampled_planes_equals_a_plain_triangle_filter(some_table, data):
     height, width = (2 * data.draw(st.integers(1, 40)) for _ in range(2))
     planes = np.random.default_rng(height * width).integers(0, 256, (height * 3 // 2, width), np.uint8)
-    axes = []
-    for length in width, height:
+    sited, axes, margins = data.draw(st.sampled_from([*siting.OFFSETS])), [], []
+    for stored, offset in zip((width, height), siting.OFFSETS[sited], strict=True):
+        before, after = (data.draw(st.just(0) | st.integers(0, (stored - 1) // 2)) for _ in range(2))
+        length = stored - before - after
         start = data.draw(st.integers(0, 2 * length - 1)) / 2
         extent = data.draw(st.integers(1, int(2 * (length - start)))) / 2 - 0.01
         ends = (start + extent, -extent) if data.draw(st.booleans()) else (start, extent)
-        axes.append((*ends, data.draw(st.integers(1, 50)), length))
+        axes.append((*ends, data.draw(st.integers(1, 50)), stored, before, length, offset))
+        margins.append((before, after))
 
-    def triangle(start, extent, count, length, k):
-        centres = ((start + (np.arange(count) + 0.5) * extent / count) / k - 0.5).clip(0, length // k - 1)
-        weights = (1 - abs(np.arange(length // k) - centres[:, None]) / max(abs(extent) / count / k, 1)).clip(0)
+    def triangle(start, extent, count, stored, before, length, offset, k):
+        """All places are in luma pixels of the stored frame. Samples outside the crop have no weight."""
+        samples = (np.arange(stored // k) + 0.5) * k + offset * (k - 1)
+        shown = np.isin(np.arange(stored // k), np.arange(before, before + length) // k)
+        centres = (before + start + (np.arange(count) + 0.5) * extent / count).clip(*samples[shown][[0, -1]])
+        weights = (1 - abs(samples - centres[:, None]) / max(abs(extent) / count, k)).clip(0) * shown
         return weights / weights.sum(1, keepdims=True)
 
     y, u, v = (
@@ -56,8 +69,9 @@ def test_any_box_of_subsampled_planes_equals_a_plain_triangle_filter(data):
         ]
     )
     expected = np.stack([1.16438 * y + 1.59603 * v, 1.16438 * y - 0.39176 * u - 0.81297 * v, 1.16438 * y + 2.01723 * u])
-    (left, across, new_width, _), (top, down, new_height, _) = axes
-    table = SimpleNamespace(width=width, height=height, orientation=Orientation())
+    (left, across, new_width, *_), (top, down, new_height, *_) = axes
+    crop = Crop(*np.transpose(margins).ravel().tolist())
+    table = dataclasses.replace(some_table, width=width, height=height, siting=sited, crop=crop)
     out = np.empty((3, new_height, new_width), np.uint8)
     Renderer(table, (left, top, across, down), out.shape[1:]).draw(av.VideoFrame.from_ndarray(planes, "yuv420p"), out)
     assert abs(out - expected.clip(0, 255)).max() < 0.52

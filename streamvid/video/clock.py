@@ -1,0 +1,72 @@
+"""When a player shows each frame, whatever its timestamp says."""
+
+import heapq
+from collections import deque
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+import av
+
+Item = TypeVar("Item")
+
+_MAY_JUMP = 0x200  # AVFMT_TS_DISCONT, which marks broadcast containers such as MPEG-TS.
+_JUMP_SECONDS = 10  # In those, a longer step is a new clock, as it is to FFmpeg.
+_LEAST_HELD, _MOST_HELD = 4, 40  # Frames. H.264 and HEVC reorder up to 16, and may store each as two fields.
+
+
+class Clock(Generic[Item]):
+    """Gives times, in ticks of the stream's time base, to items that stand for frames in the order of display.
+
+    AVI stamps frames in the order of decoding, so items are held back until their stamps can be sorted. Where the
+    clock goes back, or jumps in a container that allows that, it is made to run on.
+    """
+
+    def __init__(self, stream: av.VideoStream) -> None:
+        tick = stream.time_base or 1
+        self._nominal = self._step = max(round(1 / ((stream.guessed_rate or 25) * tick)), 1)
+        may_jump = stream.container.format.flags & _MAY_JUMP
+        self._jump = max(int(_JUMP_SECONDS / tick), 3 * self._nominal) if may_jump else 1 << 63
+        self.awaited: dict[int, int | None] = {}  # The stamps of packets whose frames have not come, by number.
+        self._items, self._stamps = deque[Item](), list[int]()
+        self._latest: int | None = None  # The greatest stamp since the last break.
+        self._shown: int | None = None  # The last time that was given.
+        self._newest_packet, self._offset = -1, 0
+
+    def add(self, packet: int, is_key: bool, item: Item) -> Iterator[tuple[int, Item]]:
+        """Note the next frame, which came from this packet, and yield the (time, item) pairs that are now settled."""
+        stamp, latest, awaited = self.awaited.pop(packet, None), self._latest, self.awaited
+        if stamp is None:
+            stamp = 0 if latest is None else latest + self._nominal
+        if latest is None or 0 < stamp - latest <= self._jump:
+            self._latest = stamp
+        elif self._is_break(stamp - latest, is_key and packet > self._newest_packet):
+            yield from self.finish()
+            self._latest, self._offset = stamp, (self._shown or 0) + self._step - stamp
+        self._newest_packet = max(self._newest_packet, packet)
+        self._items.append(item)
+        heapq.heappush(self._stamps, stamp)
+        while awaited and (oldest := next(iter(awaited))) < packet - _MOST_HELD:
+            del awaited[oldest]  # It held no frame.
+        while len(self._items) > _LEAST_HELD and not (awaited and self._awaits_an_earlier_stamp()):
+            yield self._next()
+
+    def _is_break(self, lead: int, follows_all: bool) -> bool:
+        """Reordering puts a stamp a few frames back, but not that of a keyframe that was also stored last."""
+        return lead > self._jump or follows_all or lead < -_MOST_HELD * max(self._step, self._nominal)
+
+    def _awaits_an_earlier_stamp(self) -> bool:
+        earliest = self._stamps[0]
+        return len(self._items) < _MOST_HELD and any(s is not None and s < earliest for s in self.awaited.values())
+
+    def _next(self) -> tuple[int, Item]:
+        time = heapq.heappop(self._stamps) + self._offset
+        if self._shown is not None:
+            time = max(time, self._shown + 1)
+            self._step = min(time - self._shown, 4 * self._nominal)
+        self._shown = time
+        return time, self._items.popleft()
+
+    def finish(self) -> Iterator[tuple[int, Item]]:
+        """The pairs that are still held."""
+        while self._items:
+            yield self._next()

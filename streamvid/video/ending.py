@@ -1,0 +1,63 @@
+"""Telling a whole file from one that was cut short, at which most demuxers end as quietly."""
+
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO, cast
+
+import av
+
+from streamvid.errors import VideoError
+
+_TIMED = ("matroska", "flv")  # Their headers give a duration, which covers all streams.
+_SLACK_SECONDS = 0.5
+_PACKET_HEADER_BYTES = 64
+_HEAD_BYTES = 1 << 12
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+
+
+def _promised_bytes(name: str, head: bytes) -> int:
+    """The size that a file's header gives it, or 0. A writer that could not seek back leaves 0 or all ones."""
+    if name == "avi":
+        size = struct.unpack_from("<I", head, 4)[0]
+        return 0 if size >= 0x7FFFFFFF else size
+    if name == "asf" and 0 <= (at := head.find(_ASF_FILE_PROPERTIES)) < len(head) - 92:
+        size, *_, flags = struct.unpack_from("<6QI", head, at + 40)
+        return 0 if flags & 1 else size  # That flag marks a broadcast.
+    if name == "mxf":  # The place of the footer, in the header's partition pack.
+        return struct.unpack_from(">Q", head, 17 + (head[16] & 0x7F if head[16] & 0x80 else 0) + 24)[0]
+    return 0
+
+
+def _lacks_its_end(file: BinaryIO, stream: av.VideoStream, packets: int, end: int) -> bool:
+    """By what the file's format promises. `end` is where the last packet ended."""
+    name, size = stream.container.format.name, file.seek(0, 2)
+    if len(stream.index_entries) > 0 and stream.index_entries[-1].pos >= size:
+        return True
+    if name == "ivf":
+        return packets < stream.frames and end + _PACKET_HEADER_BYTES > size and packets < (stream.duration or 0)
+    if name == "yuv4mpegpipe":
+        return size - end > _PACKET_HEADER_BYTES
+    file.seek(size - 1 if name == "gif" else 0)
+    head = file.read(_HEAD_BYTES)
+    return head not in b";\0" if name == "gif" else size < _promised_bytes(name, head.ljust(256, b"\0"))
+
+
+def whole_packets(file: BinaryIO, stream: av.VideoStream) -> Iterator[av.Packet]:
+    """The stream's packets, and then VideoError if the file was cut short."""
+    container, resume = cast(av.container.InputContainer, stream.container), file.tell()
+    file_size, timed = file.seek(0, 2), container.format.name.startswith(_TIMED)
+    file.seek(resume)
+    last, count, end_seconds = None, 0, 0.0
+    for packet in container.demux() if timed else container.demux(stream):
+        if timed and packet.pts is not None:
+            end_seconds = max(end_seconds, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        if packet.size and packet.stream_index == stream.index:
+            last, count = packet, count + 1
+            yield packet
+    end = (last.pos or 0) + last.size if last else 0
+    if (
+        (last and last.is_corrupt and end + _PACKET_HEADER_BYTES >= file_size)
+        or (timed and end_seconds < (container.duration or 0) / av.time_base - _SLACK_SECONDS)
+        or _lacks_its_end(file, stream, count, end)
+    ):
+        raise VideoError("the file is cut short")
