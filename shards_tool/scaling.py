@@ -39,23 +39,23 @@ class Scaler:
 
     def _filters(self, frame: av.VideoFrame, interlaced: bool) -> list[tuple[str, str]]:
         left, top, width, height = self._crop.window(self._first_size, (frame.width, frame.height))
-        filters, source_sited = (
-            [],
-            f"in_chroma_loc={siting.of_frame(frame, self._codec)}",
-        )  # The filter ignores the tag.
+        filters, sited = [], siting.of_frame(frame, self._codec)
+        source = f"in_chroma_loc={sited}"  # The filter ignores the frame's tag.
         if any(self._crop):  # At full chroma, since the crop may be odd.
-            filters += [("scale", source_sited), ("format", "yuv444p|gbrp"), ("crop", f"{width}:{height}:{left}:{top}")]
+            filters += [("scale", source), ("format", "yuv444p|gbrp"), ("crop", f"{width}:{height}:{left}:{top}")]
         if interlaced:  # Each row takes half of itself and half of the other field, which leaves no comb.
             blend = ":".join(f"{plane}m=1 2 1:{plane}rdiv=0.25:{plane}mode=column" for plane in range(3))
             filters += [("setfield", "prog"), ("convolution", blend)]
-        size = f"{self._stored[0]}:{self._stored[1]}:flags=bicubic:{source_sited}"
-        colour = f"out_range=tv:out_color_matrix={_MATRIX_NAMES.get(self.colorspace, 'bt601')}"
-        sited = "out_chroma_loc=left"  # MPEG-4 has no tag for any other place.
-        if not any(self._orientation):
-            return [*filters, ("scale", f"{size}:{colour}:{sited}"), ("format", "yuv420p")]
-        turns = zip([("transpose", "cclock_flip"), ("hflip", ""), ("vflip", "")], self._orientation, strict=True)
-        filters += [("scale", f"{size}:{colour}"), ("format", "yuv444p"), *(turn for turn, needed in turns if needed)]
-        return [*filters, ("scale", f"flags=bicubic:{sited}"), ("format", "yuv420p")]
+        matrix = _MATRIX_NAMES.get(self.colorspace, "bt601")
+        is_converted = matrix != _MATRIX_NAMES.get(frame.colorspace, "bt601") or frame.format.is_rgb
+        flags = "bicubic+accurate_rnd+full_chroma_int+full_chroma_inp" if is_converted else "bicubic"
+        scale = f"{self._stored[0]}:{self._stored[1]}:flags={flags}:{source}:out_range=tv:out_color_matrix={matrix}"
+        # Chroma moves to MPEG-4's place only in a pass that scales it, and only once the frame is upright.
+        if any(self._orientation) or (sited != "left" and (width, height) == self._stored):
+            turns = zip([("transpose", "cclock_flip"), ("hflip", ""), ("vflip", "")], self._orientation, strict=True)
+            filters += [("scale", scale), ("format", "yuv444p"), *(turn for turn, needed in turns if needed)]
+            scale = "flags=bicubic"
+        return [*filters, ("scale", f"{scale}:out_chroma_loc=left"), ("format", "yuv420p")]
 
     def _build(self, frame: av.VideoFrame, interlaced: bool) -> None:
         self._graph = graph = av.filter.Graph()

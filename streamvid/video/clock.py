@@ -11,6 +11,7 @@ Item = TypeVar("Item")
 
 _MAY_JUMP = 0x200  # AVFMT_TS_DISCONT, which marks broadcast containers such as MPEG-TS.
 _JUMP_SECONDS = 10  # In those, a longer step is a new clock, as it is to FFmpeg.
+_FASTEST_FPS = 240  # A higher rate in a bitstream is that of its clock.
 _LEAST_HELD, _MOST_HELD = 4, 40  # Frames. H.264 and HEVC reorder up to 16, and may store each as two fields.
 
 
@@ -23,9 +24,11 @@ class Clock(Generic[Item]):
 
     def __init__(self, stream: av.VideoStream) -> None:
         tick = stream.time_base or 1
-        self._nominal = self._step = max(round(1 / ((stream.guessed_rate or 25) * tick)), 1)
+        # The bitstream's rate comes first, since FFmpeg's guess is far off where few packets have stamps.
+        coded = stream.codec_context.framerate or 0
+        self._step = max(round(1 / ((coded if 1 <= coded <= _FASTEST_FPS else stream.guessed_rate or 25) * tick)), 1)
         may_jump = stream.container.format.flags & _MAY_JUMP
-        self._jump = max(int(_JUMP_SECONDS / tick), 3 * self._nominal) if may_jump else 1 << 63
+        self._jump = max(int(_JUMP_SECONDS / tick), 3 * self._step) if may_jump else 1 << 63
         self.awaited: dict[int, int | None] = {}  # The stamps of packets whose frames have not come, by number.
         self._items, self._stamps = deque[Item](), list[int]()
         self._latest: int | None = None  # The greatest stamp since the last break.
@@ -36,7 +39,7 @@ class Clock(Generic[Item]):
         """Note the next frame, which came from this packet, and yield the (time, item) pairs that are now settled."""
         stamp, latest, awaited = self.awaited.pop(packet, None), self._latest, self.awaited
         if stamp is None:
-            stamp = 0 if latest is None else latest + self._nominal
+            stamp = 0 if latest is None else latest + self._step
         if latest is None or 0 < stamp - latest <= self._jump:
             self._latest = stamp
         elif self._is_break(stamp - latest, is_key and packet > self._newest_packet):
@@ -52,7 +55,7 @@ class Clock(Generic[Item]):
 
     def _is_break(self, lead: int, follows_all: bool) -> bool:
         """Reordering puts a stamp a few frames back, but not that of a keyframe that was also stored last."""
-        return lead > self._jump or follows_all or lead < -_MOST_HELD * max(self._step, self._nominal)
+        return lead > self._jump or follows_all or lead < -_MOST_HELD * self._step
 
     def _awaits_an_earlier_stamp(self) -> bool:
         earliest = self._stamps[0]
@@ -60,10 +63,7 @@ class Clock(Generic[Item]):
 
     def _next(self) -> tuple[int, Item]:
         time = heapq.heappop(self._stamps) + self._offset
-        if self._shown is not None:
-            time = max(time, self._shown + 1)
-            self._step = min(time - self._shown, 4 * self._nominal)
-        self._shown = time
+        self._shown = time = time if self._shown is None else max(time, self._shown + 1)
         return time, self._items.popleft()
 
     def finish(self) -> Iterator[tuple[int, Item]]:

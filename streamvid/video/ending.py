@@ -28,13 +28,13 @@ def _promised_bytes(name: str, head: bytes) -> int:
     return 0
 
 
-def _lacks_its_end(file: BinaryIO, stream: av.VideoStream, packets: int, end: int) -> bool:
+def _lacks_its_end(file: BinaryIO, stream: av.VideoStream, packets: int, end: int, last_pts: int) -> bool:
     """By what the file's format promises. `end` is where the last packet ended."""
     name, size = stream.container.format.name, file.seek(0, 2)
     if len(stream.index_entries) > 0 and stream.index_entries[-1].pos >= size:
         return True
-    if name == "ivf":
-        return packets < stream.frames and end + _PACKET_HEADER_BYTES > size and packets < (stream.duration or 0)
+    if name == "ivf":  # Some writers give the length in frames, and others in ticks.
+        return max(packets, 1.1 * last_pts + 1) < stream.frames
     if name == "yuv4mpegpipe":
         return size - end > _PACKET_HEADER_BYTES
     file.seek(size - 1 if name == "gif" else 0)
@@ -58,6 +58,6 @@ def whole_packets(file: BinaryIO, stream: av.VideoStream) -> Iterator[av.Packet]
     if (
         (last and last.is_corrupt and end + _PACKET_HEADER_BYTES >= file_size)
         or (timed and end_seconds < (container.duration or 0) / av.time_base - _SLACK_SECONDS)
-        or _lacks_its_end(file, stream, count, end)
+        or _lacks_its_end(file, stream, count, end, last.pts or 0 if last else 0)
     ):
         raise VideoError("the file is cut short")

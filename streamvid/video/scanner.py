@@ -3,7 +3,7 @@
 import dataclasses
 import io
 from array import array
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import av
 import numpy as np
@@ -22,7 +22,7 @@ from streamvid.video.trial import SHORT_TRIAL, Entry, Fingerprints, Trial, with_
 
 _MAX_HEADER_BYTES = 16  # Containers put a packet's position up to this far before its data.
 _SMALL_BYTES = 1 << 24  # Such a file is scanned in memory, where looking back at each packet costs no read.
-_STATE_IN_SIDE_DATA = ("palette", "new_extradata", "param_change")
+_CHANGE_AT_KEYFRAMES = ("h264", "hevc", "mpeg4")  # In size and tags, and nowhere else.
 _NONE: Ints = np.zeros(0, np.int64)
 
 
@@ -44,6 +44,9 @@ class _Pass:
         self._splitter = Splitter(self._codec, self._decoder.extradata or b"")
         self._units, self._frame_packets, self._flagged = array("q"), array("q"), set[int]()
         self._addressable = True  # Whether packets can be read as plain byte ranges, without the demuxer.
+        self._content = file.getvalue() if isinstance(file, io.BytesIO) else None
+        # What a demuxer may tell a decoder beside a packet's bytes.
+        self._side_data: tuple[Any, ...] = ("new_extradata",) + ("palette",) * (self._codec not in REFRESHING)
         self._steady, self._end = True, 0
         self._fingerprint, self._trial_until, self._converter = Fingerprints(), SHORT_TRIAL, Converter(tone_map=False)
         self._first: av.VideoFrame | None = None
@@ -58,6 +61,18 @@ class _Pass:
         if self._addressable and not self.thorough:
             raise _Irregular
 
+    def _distance_to(self, data: bytes, position: int) -> int:
+        """How far behind `position` these bytes lie in the file; negative if they do not."""
+        size = len(data) + _MAX_HEADER_BYTES
+        if self._content is not None:
+            exact = self._content.startswith(data, position)
+            return 0 if exact else self._content.find(data, position, position + size) - position
+        resume = self._file.tell()
+        self._file.seek(position)
+        distance = self._file.read(size).find(data)
+        self._file.seek(resume)
+        return distance
+
     def _add_packet(self, number: int, packet: av.Packet) -> None:
         if self.playback.refused and not self.thorough:
             raise _Irregular
@@ -65,13 +80,11 @@ class _Pass:
             return
         if packet.is_keyframe:
             self._flagged.add(number)
-        data, position, resume = bytes(packet), packet.pos or 0, self._file.tell()
-        self._file.seek(position)
-        skip = self._file.read(len(data) + _MAX_HEADER_BYTES).find(data)
-        self._file.seek(resume)
+        data, position = bytes(packet), packet.pos or 0
+        skip = self._distance_to(data, position)
         self._addressable = skip >= 0
         self._units.extend(self._splitter.unit(position + skip, data))
-        has_state = any(side.data_type in _STATE_IN_SIDE_DATA for side in packet.iter_sidedata())
+        has_state = any(map(packet.has_sidedata, self._side_data))
         if has_state or position < self._end or self._splitter.parameters_change:
             self._note_irregularity()
         self._end = position
@@ -83,6 +96,10 @@ class _Pass:
             self._note_entry(frame, number, packet)
             if self.thorough or number < self._trial_until:
                 self.fingerprints[number] = self._fingerprint(frame)
+        if frame.key_frame or self.thorough or not number or self._codec not in _CHANGE_AT_KEYFRAMES:
+            self._note_kind(frame, number)
+
+    def _note_kind(self, frame: av.VideoFrame, number: int) -> None:
         tags = frame.colorspace, frame.color_range, frame.color_trc, frame.color_primaries
         if (kind := (frame.format.name, frame.width, frame.height, tags)) != self._kind:
             # What cannot be converted is refused now, so that whatever packs also loads.

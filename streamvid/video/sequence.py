@@ -12,6 +12,8 @@ from streamvid.video.ending import whole_packets
 
 Item = TypeVar("Item")
 
+_WITHOUT_PTS = ("avi", "asf")  # They store only decoding times, from which FFmpeg's guesses can stray.
+
 
 class Playback:
     """One decode of a stream through its demuxer, which goes on after a bad packet.
@@ -35,7 +37,7 @@ class Playback:
         return max(self._unanswered, 0) if self.refused or self.flawed else 0
 
     def _packets(self) -> Iterator[av.Packet | None]:
-        has_pts = False
+        has_pts, delay, guessed = False, 0, self._stream.container.format.name in _WITHOUT_PTS
         for number, packet in enumerate(whole_packets(self._file, self._stream)):
             check_frame_count(number + 1)
             if self._on_packet is not None:
@@ -43,9 +45,13 @@ class Playback:
             if not packet.is_discard:
                 self._unanswered += 1
                 if self._stamps is not None:
+                    pts, dts = packet.pts, packet.dts
+                    if guessed and dts is not None:
+                        delay = pts - dts if number == 0 and pts is not None else delay
+                        pts = dts + delay
                     # A decoding time stands in only where no packet has more, since it runs ahead of the others.
-                    has_pts = has_pts or packet.pts is not None
-                    self._stamps[number] = packet.pts if has_pts else packet.dts
+                    has_pts = has_pts or pts is not None
+                    self._stamps[number] = pts if has_pts else dts
             packet.pts, packet.dts = number, None
             yield packet
         yield None

@@ -12,7 +12,7 @@ from tests.support.commands import succeeds
 
 
 def change_box(path, name, change):
-    """Replace the last MP4 box of this name by `change(box)`, and mend the sizes around it. The index must come last."""
+    """Replace the last MP4 box of this name by `change(box)`, and mend the sizes around it. The index comes last."""
     data = bytearray(path.read_bytes())
     start = data.rindex(name) - 4
     (size,) = struct.unpack_from(">I", data, start)

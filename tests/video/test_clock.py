@@ -13,10 +13,10 @@ from tests.support import files, videos
 
 @pytest.mark.parametrize("second_start", [0, 20, 3600 * 25], ids=["restart", "overlap", "jump"])
 @pytest.mark.parametrize(
-    ("ending", "options"), [("ts", {"bf": 0}), ("ts", {"bf": 3}), ("mpg", {"codec": "mpeg2video"})]
+    ("ending", "options"), [("ts", {"bf": 0}), ("ts", {"bf": 3}), ("mpg", {"codec": "mpeg2video", "qmax": 2, "g": 1})]
 )
 def test_a_clock_that_restarts_or_jumps_runs_on(tmp_path, ending, options, second_start):
-    pictures, data = list(videos.numbered_frames(50)), b""
+    pictures, data = list(videos.numbered_frames(50, (192, 256), shift=9)), b""
     for part, start in (pictures[:25], 0), (pictures[25:], second_start):
         data += videos.write(tmp_path / f"a.{ending}", part, pts=range(start, start + 25), **options).read_bytes()
     (tmp_path / "in").mkdir()
@@ -43,9 +43,12 @@ def test_deeply_reordered_frames_keep_their_times(tmp_path, name):
         assert list(map(videos.read_number, batch["rgb"][0])) == list(range(60))
 
 
-@given(st.lists(st.tuples(st.integers(-(10**6), 10**6), st.lists(st.integers(0, 16), max_size=4)), min_size=1, max_size=4), st.booleans())  # fmt: skip
+@given(
+    st.lists(st.tuples(st.integers(-(10**6), 10**6), st.lists(st.integers(0, 16), max_size=4)), min_size=1, max_size=4),
+    st.booleans(),
+)
 def test_any_pieces_with_any_reordering_get_even_times(pieces, stamped_as_decoded):
-    stream = SimpleNamespace(time_base=Fraction(1, 250), guessed_rate=25)
+    stream = SimpleNamespace(time_base=Fraction(1, 250), guessed_rate=25, codec_context=SimpleNamespace(framerate=None))
     stream.container = SimpleNamespace(format=SimpleNamespace(flags=0x200))
     clock, found, packet, shown, end = Clock(stream), [], 0, 0, None
     for start, runs in pieces:

@@ -248,11 +248,12 @@ def test_the_gpus_path_follows_changes_too(with_cuda_kernels, tmp_path, monkeypa
 
 @pytest.mark.parametrize("side", [64, 160, 240])
 @pytest.mark.parametrize(("name", "options"), [
-    ("a.mts", {"x264__params": "tff=1", "crf": 5}), ("a.vob", {"codec": "mpeg2video", "flags": "+ildct+ilme", "qmax": 2}),
+    ("a.mts", {"x264__params": "tff=1", "crf": 5}),
+    ("a.vob", {"codec": "mpeg2video", "flags": "+ildct+ilme", "qmax": 2}),
 ])  # fmt: skip
 def test_resizing_leaves_no_comb(tmp_path, name, options, side):
     woven = np.full((240, 320, 3), 60, np.uint8)
     woven[0::2, 40:120] = woven[1::2, 72:152] = 240
-    videos.write(tmp_path / "in" / name, [woven] * 3, **options)
+    videos.write(tmp_path / "in" / name, [woven] * 20, **options)
     found = files.frames(files.packed(tmp_path / "in", "--resize", side))[:, :, 4:-4]
     assert np.abs(np.diff(found, axis=2)).max() <= 12 and found.max() > 230

@@ -65,10 +65,11 @@ def test_a_video_with_no_sound_packet_is_refused(tmp_path):
     ("a.flv", {"codec": "flv"}), ("b.flv", {}), ("a.asf", {"codec": "wmv2", "qmax": 2}), ("a.avi", {"codec": "mpeg4"}),
     ("a.mxf", {"codec": "mpeg2video"}), ("a.ivf", {"codec": "libvpx"}), ("a.y4m", {"codec": "rawvideo"}),
     ("a.gif", {"codec": "gif", "pix_fmt": "rgb8"}), ("a.webm", {"codec": "libvpx"}),
-    ("a.mp4", {"mux": {"movflags": "faststart"}}), ("b.mp4", {"mux": {"movflags": "frag_keyframe+empty_moov"}, "g": 20}),
+    ("a.mp4", {"mux": {"movflags": "faststart"}}),
+    ("b.mp4", {"mux": {"movflags": "frag_keyframe+empty_moov"}, "g": 20}),
 ])  # fmt: skip
 def test_a_file_that_is_cut_short_is_refused(tmp_path, name, options):
-    content = videos.write_numbered(tmp_path / name, 60, **options).read_bytes()
+    content = videos.write_numbered(tmp_path / name, 60, (96, 128), **options).read_bytes()
     assert len(scan(io.BytesIO(content))) == 60
     for percent in 41, 52, 60, 67:
         with pytest.raises(sv.VideoError, match="cut short"):

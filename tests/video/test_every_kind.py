@@ -21,6 +21,7 @@ from tests.support.commands import succeeds
 COUNT, PER_TEST, FRAMES = int(os.environ.get("STREAMVID_KINDS", 96)), 24, 14
 ENDINGS = "mp4 mov mkv webm avi ts mpg vob flv asf nut mxf ivf gif y4m h264 hevc m2v 3gp dv rm apng".split()  # noqa: SIM905
 COMMON = ["libx264", "libx265", "mpeg4", "libvpx", "libvpx-vp9", "libsvtav1", "mpeg2video", "mjpeg", "png"]
+MPEG = ("libx264", "libx265", "mpeg1video", "mpeg2video", "mpeg4")
 SETTINGS = {
     "libx265": {"x265__params": "log-level=none:pools=none:frame-threads=1", "preset": "ultrafast"},
     "libsvtav1": {"preset": 12},
@@ -36,7 +37,7 @@ FLAGS = {
 
 
 def encoders():
-    """Those in software. Three never finish a frame quickly, and the rest of those left out write no video."""
+    """Those in software. Those left out are very slow, or write nothing that a container takes."""
     found = set()
     for name in av.codecs_available:
         with contextlib.suppress(ValueError):
@@ -63,10 +64,12 @@ def some_video(rng, folder, codecs):
         "pal8",
         "uyvy422",
     ]
+    formats = [name for name in formats if not name.startswith("mono")] or formats  # Their dither is noise.
+    endings = [ending for ending in ENDINGS if codec in MPEG or ending not in ("ts", "mpg", "vob")]
     for _ in range(40):
         pix_fmt, ending, flags = (
             rng.choice([formats[0], rng.choice(formats)]),
-            rng.choice(ENDINGS),
+            rng.choice(endings),
             rng.choice([*FLAGS]),
         )
         size = SIZES.get(codec) or rng.choice([(48, 64), (48, 64), (50, 70), (47, 63)])
@@ -104,9 +107,12 @@ def test_every_frame_alone_is_the_sequential_one_and_resizing_keeps_count_times_
                     wrong.add((name, "pixels"))
     small = loaded(sv.Dataset(tmp_path / "small"), sv.EveryFrame(), size=(12, 16))
     for name, (frames, _, times) in loaded(data, sv.EveryFrame(), size=(12, 16)).items():
-        for kind, seconds in ("times", times), ("resized times", small[name][2]):
-            if len(seconds) != FRAMES or np.abs(seconds - seconds[0] - np.arange(FRAMES) / 25).max() > 0.002:
-                wrong.add((name, kind))
+        times = times - times[0]
+        if len(small[name][2]) != FRAMES or np.abs(small[name][2] - times).max() > 0.001:
+            wrong.add((name, "resized times"))
+        # A program stream stamps only one of the frames that share a pack, and FFmpeg may give that to another.
+        if np.abs(times - np.arange(FRAMES) / 25).max() > (0.13 if name.endswith(("mpg", "vob")) else 0.002):
+            wrong.add((name, "times"))
         difference = small[name][0][:FRAMES].astype(int) - frames
         if np.abs(difference).mean((1, 2, 3)).max() > 3 or np.abs(difference.mean((0, 2, 3))).max() > 2.5:
             wrong.add((name, "resized colour"))

@@ -66,8 +66,10 @@ def test_an_edit_list_may_go_backward(tmp_path, options):
     files.change_box(path, b"elst", later_part_first)
     assert list(map(videos.read_number, files.played(path))) == [*range(25, 35), *range(3, 13)]
     assert_right_by_both_routes(path)
+    with av.open(str(path)) as container:
+        times = [frame.time for frame in container.decode(video=0)]
     for source in path.parent, files.packed(path.parent, "--resize", 48):
-        assert files.load(source).timestamps[0].tolist() == pytest.approx(np.arange(20) / 25, abs=1e-3)
+        assert files.load(source).timestamps[0].tolist() == pytest.approx(times, abs=1e-3)
 
 
 def test_parameter_sets_that_change_inside_the_stream_are_followed(tmp_path):
