@@ -23,6 +23,7 @@ from benchmarks.inputs import Inputs
 from benchmarks.measure import Row
 from streamvid import InputError, StreamvidError, cli
 from streamvid.machine import usable_cores
+from streamvid.video.nvdec import require as require_nvdec
 
 _PYTEST = sys.executable, "-m", "pytest", "-q", "--require-cuda"
 
@@ -70,6 +71,10 @@ def tests(part: Part) -> str:
 
 
 def nvdec(part: Part) -> str:
+    try:
+        require_nvdec()
+    except InputError as error:
+        raise Failed(str(error)) from None
     return part.run(*_PYTEST, "-m", "nvdec", "tests/cuda/test_nvdec.py")
 
 
@@ -129,6 +134,8 @@ def check(names: Sequence[str], out: Path, data: Path | None, minutes: float) ->
     known = [part.__name__ for part in PARTS]
     if unknown := set(names) - set(known):
         raise InputError(f"There is no part {min(unknown)}. The parts: {', '.join(known)}.")
+    if data and (absent := [name for name in ("ucf101", "epic/clips") if not (data / name).is_dir()]):
+        raise InputError(f"{data} has no folder {absent[0]}. Name the real data, or none to use generated clips.")
     chosen = {part: share for part, share in PARTS.items() if part.__name__ in names or not names}
     machine, saved, failed, deadline = _machine(), out / "report.json", [], time.monotonic()
     out.mkdir(parents=True, exist_ok=True)
@@ -173,7 +180,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         help="real data, also named by $STREAMVID_TEST_DATA; without it, clips are generated",
     )
     options = parser.parse_args(arguments)
-    cli.run(lambda: check(options.parts, options.out, options.data, options.minutes))
+    # A part has a session of its own, so it would outlive this program.
+    before = {
+        number: signal.signal(number, lambda number, _: sys.exit(128 + number))
+        for number in (signal.SIGTERM, signal.SIGHUP)
+    }
+    try:
+        cli.run(lambda: check(options.parts, options.out, options.data, options.minutes))
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 if __name__ == "__main__":

@@ -203,12 +203,17 @@ class Loader:
         # On CUDA, the next batch is copied while the model works on this one.
         uploads: deque[tuple[Step, Upload]] = deque()
         try:
-            with self._waiting():
-                self._start_workers()
-            for step in self._plan.steps(epoch, self._position):
+            position = self._position
+            if not (ran_ahead := self._workers_at == (epoch, position)):
                 with self._waiting():
-                    replies = [self._workers.take() for _ in range(0, len(step.samples), self._request_size)]
-                    groups = self._groups(step, replies)
+                    self._start_workers(position)
+            for step in self._plan.steps(epoch, position):
+                with self._waiting():
+                    replies = self._replies(step)
+                    if ran_ahead and any(isinstance(e, StorageError) for r in replies for _, e in r.failures):
+                        self._start_workers(position)  # The fault may be long past.
+                        replies, ran_ahead = self._replies(step), False
+                    groups, position = self._groups(step, replies), step.end
                 uploads.append((step, Upload(groups, self.device, join=join)))
                 del replies, groups
                 if len(uploads) > (self.device.type == "cuda"):
@@ -222,13 +227,15 @@ class Loader:
                 self._workers.close()
         self._epoch, self._position, self._begun = epoch + 1, 0, False
 
-    def _start_workers(self) -> None:
-        """Give them this epoch and all that follow, unless they are there already."""
-        if self._workers_at != (self._epoch, self._position):
-            # Nothing here may refer to the loader, or its workers would outlive it until a garbage collection.
-            requests = functools.partial(_requests, self.dataset, self._plan, self._request_size)
-            epochs = map(requests, itertools.count(self._epoch), itertools.chain([self._position], itertools.repeat(0)))
-            self._workers.start(epochs, look_ahead=self.dataset.is_remote)
+    def _start_workers(self, position: int) -> None:
+        """Give them the rest of this epoch, and all that follow."""
+        # Nothing here may refer to the loader, or its workers would outlive it until a garbage collection.
+        requests = functools.partial(_requests, self.dataset, self._plan, self._request_size)
+        epochs = map(requests, itertools.count(self._epoch), itertools.chain([position], itertools.repeat(0)))
+        self._workers.start(epochs, look_ahead=self.dataset.is_remote)
+
+    def _replies(self, step: Step) -> list[Reply]:
+        return [self._workers.take() for _ in range(0, len(step.samples), self._request_size)]
 
     @contextlib.contextmanager
     def _waiting(self) -> Iterator[None]:

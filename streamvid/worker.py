@@ -4,6 +4,7 @@ import functools
 import gc
 import logging
 import math
+import signal
 from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from streamvid.blocks import Blocks
 from streamvid.dataset import open_video
+from streamvid.errors import StorageError
 from streamvid.messages import Group, Reply, Request, Shot, Wanted
 from streamvid.ops.yuv import Planes
 from streamvid.sampling import Layout, Sampler, View, generator
@@ -118,7 +120,9 @@ class Decoder(torch.utils.data.Dataset[Reply]):
         for wanted in (*request.wanted, *request.upcoming):
             key = epoch, wanted.sample
             if key not in fetching:
-                fetching[key] = started.get(key) or threads.submit(self._fetch, epoch, wanted)
+                earlier = started.get(key)
+                failed = earlier is None or (earlier.done() and isinstance(earlier.exception(), StorageError))
+                fetching[key] = threads.submit(self._fetch, epoch, wanted) if failed else started[key]
         self._fetching = {(epoch, wanted.sample): fetching[epoch, wanted.sample] for wanted in request.upcoming}
         return [fetching[epoch, wanted.sample].result for wanted in request.wanted]
 
@@ -127,6 +131,7 @@ class Decoder(torch.utils.data.Dataset[Reply]):
         # Garbage of the parent's may hold CUDA memory, and freeing that after a fork aborts the process.
         gc.freeze()
         gc.enable()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the program's to answer, and it may go on.
         worker: Any = torch.utils.data.get_worker_info()
         worker.dataset._blocks = Blocks(inbox)
 

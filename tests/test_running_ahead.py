@@ -3,7 +3,9 @@
 import dataclasses
 import gc
 import itertools
+import multiprocessing
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import pytest
 import torch
 
 import streamvid as sv
+from benchmarks.server import serving
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,3 +99,26 @@ def test_waiting_counts_decoding_and_not_transforms(data, monkeypatch):
     loader = make(data, Slow(2), transforms=[slower], workers=0)
     list(loader)
     assert (loader.wait_seconds, clock[0]) == (24, 6024)
+
+
+def test_workers_outlast_a_ctrl_c_that_the_program_survives(data):
+    with make(data) as loader, make(data, workers=0) as plain:
+        list(loader), list(plain)
+        for worker in multiprocessing.active_children():
+            os.kill(worker.pid, signal.SIGINT)
+        assert torch.equal(pixels(loader), pixels(plain))
+
+
+def test_an_outage_between_epochs_is_forgotten(shards, data):
+    with serving(shards, delay_seconds=0.2) as server, make(data, workers=0) as plain:
+        remote = sv.Dataset(server.url + "/<000..003>.tar", storage=sv.Storage(retries=0))
+        with make(remote, workers=1, batch_size=24) as loader:
+            refused, batches = [], iter(loader)
+            next(batches), list(plain)
+            server.fault = lambda: refused.append(1) or "503"
+            while not refused:  # The second epoch was asked for with the first, and the third when that was taken.
+                time.sleep(0.01)
+            server.fault = str
+            assert not list(batches)
+            for _ in range(3):
+                assert torch.equal(pixels(loader), pixels(plain))

@@ -1,6 +1,7 @@
 """Choosing the kernels for a tensor's device, and spreading CPU work over threads."""
 
 import functools
+import inspect
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -36,11 +37,13 @@ def _moved(value: Any, device: torch.device | str) -> Any:
 
 
 def _public(function: Op, stays: Callable[[Tensor], bool]) -> Op:
+    name = next(iter(inspect.signature(function).parameters))
+
     @functools.wraps(function)
     def call(*args: Any, **options: Any) -> Any:
-        parts = [part for arg in (*args, *options.values()) for part in (arg if isinstance(arg, tuple) else (arg,))]
-        first = next((part for part in parts if isinstance(part, Tensor)), None)
-        if first is None:
+        first = args[0] if args else options.get(name)
+        first = first[0] if isinstance(first, tuple) and first else first
+        if not isinstance(first, Tensor):
             raise TypeError(f"{function.__name__} takes torch tensors. Convert arrays with torch.from_numpy.")
         if not first.is_cpu and not stays(first):
             _announce_cpu(first.device.type)

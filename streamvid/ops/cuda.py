@@ -33,6 +33,8 @@ def cupy_fault() -> str | None:
     except Exception as error:
         cause = " ".join(str(error).split())[:200]
         remedy = f"In the streamvid checkout, run: pip install '.[{extra()}]'" if extra() else "It needs NVIDIA's CUDA."
+        if isinstance(error, OSError) and error.errno is not None:
+            remedy = "Set CUPY_CACHE_DIR to a folder that can be written."
         return f"CuPy did not load ({cause}). {remedy}"
     return None
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 
@@ -60,6 +61,29 @@ def test_parts_run_alone_add_to_a_report_of_the_same_machine(machine, tmp_path):
     succeeds(gpu_check.main, "good", "--out", tmp_path)
     assert list(notes(tmp_path)) == ["Machine", "good"]
     assert "The parts: endless, bad, good" in fails(gpu_check.main, "best")
+
+
+def test_a_folder_without_the_real_clips_is_refused(machine, tmp_path):
+    (tmp_path / "ucf101").mkdir()
+    assert "no folder epic/clips" in fails(gpu_check.main, "good", "--data", tmp_path, "--out", tmp_path)
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_part_ends_with_the_check(machine, tmp_path, monkeypatch, name):
+    def stopping(part):
+        python(part, f"import os, signal, time; print(os.getpid(), flush=True); os.kill(os.getppid(), signal.{name}); time.sleep(99)")  # fmt: skip # noqa: E501
+
+    monkeypatch.setattr(gpu_check, "PARTS", {stopping: 1})
+    with pytest.raises(SystemExit):
+        gpu_check.main(["--out", str(tmp_path)])
+    assert not psutil.pid_exists(int((tmp_path / "stopping.log").read_text().split()[-1]))
+
+
+def test_a_machine_without_nvdec_is_told_why(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu_check, "_machine", lambda: Row("Machine"))
+    monkeypatch.setattr("streamvid.video.nvdec.hwdevices_available", list)
+    fails(gpu_check.main, "nvdec", "--out", tmp_path)
+    assert "PyAV has no NVDEC" in notes(tmp_path)["nvdec"]
 
 
 def test_the_sanitizer_sees_every_allocation_and_its_findings_fail_the_check(tmp_path, monkeypatch):

@@ -161,6 +161,7 @@ def test_without_cupy_rgb_loads_in_silence_and_ops_name_the_extra_once(few, monk
         batch = next(iter(loader(few, name, "cuda")))
         assert all(output.is_cuda for output in batch.outputs.values())
         assert_alike(batch.outputs, next(iter(loader(few, name, "cpu"))).outputs)
+    assert sv.ops.warp(matrices=torch.eye(3).expand(2, 3, 3), frames=found[:2, 0]).is_cuda
     assert caplog.text.count(f"'.[{cuda.extra()}]'") == 1
 
     class Network(torch.nn.Module):

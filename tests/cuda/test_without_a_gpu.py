@@ -119,6 +119,13 @@ def test_a_missing_cupy_names_the_extra_that_matches_torch(monkeypatch, version,
     assert cuda.extra() == extra and f"pip install '.[{extra}]'" in cuda.cupy_fault.__wrapped__()
 
 
+def test_a_cache_that_cupy_cannot_make_is_named(monkeypatch, tmp_path):
+    (tmp_path / "cupy.py").write_text("import os; os.makedirs(os.path.join(__file__, 'cache'))")
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "Set CUPY_CACHE_DIR" in cuda.cupy_fault.__wrapped__()
+
+
 def test_the_doctor_names_versions_kernels_and_the_limit(dataset_of, clips, tmp_path):
     dataset_of(*sorted(clips.glob("*/*"))[:2])
     out = succeeds(main, "doctor", tmp_path / "packed")
