@@ -25,6 +25,11 @@ def _mpeg4_headers(packet: bytes) -> bytes:
     return packet[: packet.find(_VOP)].partition(_TIME_CODE)[0]
 
 
+def _mpeg4_kind(packet: bytes, start_code: int) -> int | None:
+    """Of the picture whose start code lies there: 0 for an I-frame, and 2 for a B-frame."""
+    return packet[start_code + 4] >> 6 if 0 <= start_code < len(packet) - 4 else None
+
+
 class Splitter:
     """Turns a stream's packets, in order, into one Unit each."""
 
@@ -45,7 +50,6 @@ class Splitter:
     def unit(self, offset: int, packet: bytes) -> Unit:
         self._count += 1
         if self._codec == "mpeg4":
-            self._note_headers(self._count - 1, packet)
             return self._mpeg4_unit(offset, packet)
         return Unit(offset, len(packet), self._codec in ("h264", "hevc") and self._is_leaf(packet))
 
@@ -77,9 +81,6 @@ class Splitter:
             at = stop + self._length_bytes
 
     def _note_headers(self, number: int, packet: bytes) -> None:
-        kind = packet.find(_VOP) + len(_VOP)
-        if not len(_VOP) <= kind < len(packet) or packet[kind] >> 6:  # Not an I-frame.
-            return
         headers = _mpeg4_headers(packet)
         if number == 0:
             self._first_headers = headers
@@ -90,15 +91,13 @@ class Splitter:
 
     def _mpeg4_unit(self, offset: int, packet: bytes) -> Unit:
         """Undo XviD's packing: a B-frame rides behind a P-frame, and is decoded in place of the next packet."""
-
-        def part(start: int, stop: int) -> Unit:
-            kind = packet.find(_VOP, start, stop) + len(_VOP)
-            return Unit(offset + start, stop - start, len(_VOP) <= kind < stop and packet[kind] >> 6 == 2)
-
-        second = packet.find(_VOP, packet.find(_VOP) + 1)
+        first = packet.find(_VOP)
+        kind, second = _mpeg4_kind(packet, first), packet.find(_VOP, first + 1)
+        if kind == 0:
+            self._note_headers(self._count - 1, packet)
         if second > 0:
-            self._waiting = part(second, len(packet))
-            return part(0, second)
-        whole, waiting = part(0, len(packet)), self._waiting
+            self._waiting = Unit(offset + second, len(packet) - second, _mpeg4_kind(packet, second) == 2)
+            return Unit(offset, second, kind == 2)
+        whole, waiting = Unit(offset, len(packet), kind == 2), self._waiting
         self._waiting = whole if waiting and len(packet) > _PLACEHOLDER_BYTES else None
         return waiting or whole

@@ -2,7 +2,6 @@
 
 import heapq
 from collections import deque
-from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 import av
@@ -35,38 +34,43 @@ class Clock(Generic[Item]):
         self._shown: int | None = None  # The last time that was given.
         self._newest_packet, self._offset = -1, 0
 
-    def add(self, packet: int, is_key: bool, item: Item) -> Iterator[tuple[int, Item]]:
-        """Note the next frame, which came from this packet, and yield the (time, item) pairs that are now settled."""
+    def add(self, packet: int, is_key: bool, item: Item) -> list[tuple[int, Item]]:
+        """Note the next frame, which came from this packet, and give the (time, item) pairs that are now settled."""
         stamp, latest, awaited = self.awaited.pop(packet, None), self._latest, self.awaited
+        settled = []
         if stamp is None:
             stamp = 0 if latest is None else latest + self._step
         if latest is None or 0 < stamp - latest <= self._jump:
             self._latest = stamp
         elif self._is_break(stamp - latest, is_key and packet > self._newest_packet):
-            yield from self.finish()
+            settled = self.finish()
             self._latest, self._offset = stamp, (self._shown or 0) + self._step - stamp
-        self._newest_packet = max(self._newest_packet, packet)
+        if packet > self._newest_packet:
+            self._newest_packet = packet
         self._items.append(item)
         heapq.heappush(self._stamps, stamp)
-        while awaited and (oldest := next(iter(awaited))) < packet - _MOST_HELD:
-            del awaited[oldest]  # It held no frame.
         while len(self._items) > _LEAST_HELD and not (awaited and self._awaits_an_earlier_stamp()):
-            yield self._next()
+            settled.append(self._next())
+        return settled
 
     def _is_break(self, lead: int, follows_all: bool) -> bool:
         """Reordering puts a stamp a few frames back, but not that of a keyframe that was also stored last."""
         return lead > self._jump or follows_all or lead < -_MOST_HELD * self._step
 
     def _awaits_an_earlier_stamp(self) -> bool:
-        earliest = self._stamps[0]
-        return len(self._items) < _MOST_HELD and any(s is not None and s < earliest for s in self.awaited.values())
+        earliest, awaited = self._stamps[0], self.awaited
+        while awaited and (oldest := next(iter(awaited))) < self._newest_packet - _MOST_HELD:
+            del awaited[oldest]  # It held no frame.
+        for stamp in awaited.values():
+            if stamp is not None and stamp < earliest:
+                return len(self._items) < _MOST_HELD
+        return False
 
     def _next(self) -> tuple[int, Item]:
         time = heapq.heappop(self._stamps) + self._offset
         self._shown = time = time if self._shown is None else max(time, self._shown + 1)
         return time, self._items.popleft()
 
-    def finish(self) -> Iterator[tuple[int, Item]]:
+    def finish(self) -> list[tuple[int, Item]]:
         """The pairs that are still held."""
-        while self._items:
-            yield self._next()
+        return [self._next() for _ in range(len(self._items))]

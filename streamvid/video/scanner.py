@@ -207,6 +207,11 @@ def scan(file: BinaryIO) -> FrameTable:
     """Decode a seekable file once and describe it. Headers miscount frames, so only a decode can tell."""
     file = _in_memory_if_small(file)
     full, table = _decoded(file, thorough=False)
+    if full.candidates and not full.thorough:
+        if Trial(file, full.fingerprints).opens(table, full.candidates):
+            full.sure.add(0)
+        else:
+            full, table = _decoded(file, thorough=True)
     trial = Trial(file, full.fingerprints)
     if full.candidates and (entries := trial.entries(table, full.candidates, full.sure, whole=full.thorough)):
         return with_entries(table, entries)

@@ -58,26 +58,27 @@ class Trial:
             due += 1
         return due
 
+    def _reach(self, table: FrameTable, entry: Entry, stop: int, *, whole: bool) -> int:
+        """How far an entry gives right frames, as far as it was tried."""
+        packet, first = entry
+        tried = range(first, stop if whole else min(first + SHORT_TRIAL, stop))
+        wrong = self.first_wrong(with_entries(table, [(packet, 0)]), tried)
+        return stop if wrong == tried.stop else wrong
+
+    def opens(self, table: FrameTable, keyframes: Sequence[Entry]) -> bool:
+        """Whether a bare decoder works at all, by a short trial of the first of these true keyframes."""
+        stop = keyframes[1][1] if len(keyframes) > 1 else len(table)
+        return self._reach(table, keyframes[0], stop, whole=False) == stop
+
     def entries(self, table: FrameTable, candidates: Sequence[Entry], sure: set[int], *, whole: bool) -> list[Entry]:
         """The candidates that pass. With `whole`, each is tried on all of its frames, and not on the first few.
 
-        The packets in `sure` need no trial, once the first candidate shows that a bare decoder works at all.
-        Frames that no entry gives right follow an entry of NO_ENTRY.
+        The packets in `sure` need no trial. Frames that no entry gives right follow an entry of NO_ENTRY.
         """
-
-        def reach(packet: int, first: int, stop: int) -> int:
-            tried = range(first, stop if whole else min(first + SHORT_TRIAL, stop))
-            wrong = self.first_wrong(with_entries(table, [(packet, 0)]), tried)
-            return stop if wrong == tried.stop else wrong
-
-        # Where some are sure, all candidates are true keyframes, so the first one's trial ends with its own frames.
-        first_stop = candidates[1][1] if len(candidates) > 1 else len(table)
-        works = sure and reach(*candidates[0], first_stop) == first_stop
-        sure = sure | {candidates[0][0]} if works else set()
         # From the end, since an entry has to give the frames of the false keyframes that follow it.
         found, stop = list[Entry](), len(table)
         for packet, first in reversed(candidates):
-            right = stop if packet in sure else reach(packet, first, stop)
+            right = stop if packet in sure else self._reach(table, (packet, first), stop, whole=whole)
             if right >= min(first + SHORT_TRIAL, stop):
                 found += [(NO_ENTRY, right)] * (right < stop) + [(packet, first)]
                 stop = first
