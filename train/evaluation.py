@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,21 @@ from train.models.classifier import NO_TARGET
 from train.options import open_dataset
 
 MAX_OVERLAP = 0.05
+_MARK = "streamvid train.evaluate --{}"  # In each file that is written, by which it is known again.
+_MARK_BYTES = 256  # It lies this near to the start or the end.
+
+
+def _require_free(path: Path, option: str) -> None:
+    """Raise unless the path is new, or holds what this option wrote before."""
+    if not path.is_file() and not path.is_dir():
+        return
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(_MARK_BYTES)
+            file.seek(max(path.stat().st_size - _MARK_BYTES, 0))
+            if _MARK.format(option).encode() in start + file.read():
+                return
+    raise sv.InputError(f"--{option} would replace {path}, which it did not write. Choose another name.")
 
 
 def _overlap(ensemble: Ensemble, data: sv.Dataset, options: argparse.Namespace) -> dict[str, Any]:
@@ -75,6 +91,9 @@ def _as_text(report: dict[str, Any], heads: list[str]) -> str:
 
 
 def evaluate(options: argparse.Namespace) -> None:
+    for option in "confusion", "submission":
+        if path := getattr(options, option):
+            _require_free(path, option)
     with job.join(options.device) as ranks:
         ensemble = Ensemble(options.checkpoints, ranks)
         first, model = ensemble.checkpoints[0], ensemble.models[0]
@@ -100,7 +119,7 @@ def evaluate(options: argparse.Namespace) -> None:
         looks = {name: getattr(options, name) for name in ("clips", "crops", "batch_size", "workers")}
         found = ensemble.probabilities(data, **looks)
         if options.submission and ranks.is_first:
-            submission.write(options.submission, data, found, first.actions)
+            submission.write(options.submission, data, found, first.actions, mark=_MARK.format("submission"))
             print(f"Wrote {options.submission}.", file=sys.stderr)
         if not labelled:
             ranks.say(json.dumps(report) if options.json else _as_text(report, []))
@@ -112,4 +131,5 @@ def evaluate(options: argparse.Namespace) -> None:
         ranks.say(json.dumps(report, indent=2) if options.json else _as_text(report, list(found)))
         if options.confusion and ranks.is_first:
             head = model.reported[0]
-            metrics.draw_confusion(found[head], targets[head], ensemble.class_names(head), options.confusion)
+            names, mark = ensemble.class_names(head), _MARK.format("confusion")
+            metrics.draw_confusion(found[head], targets[head], names, options.confusion, mark=mark)

@@ -74,7 +74,7 @@ def _new_run(options: argparse.Namespace, ranks: job.Ranks, held: contextlib.Exi
     recipe = _changed(source.recipe if source else PRESETS[name][options.preset or "paper"], options)
     folder = RunFolder(options.out or Path("runs", f"{recipe.name}-{recipe.preset}"))
     _claim(folder, ranks, held)
-    folder.check_is_ours(to_clear=options.overwrite)
+    folder.check_is_ours()
     if ranks.any(folder.holds_a_run())[0] and not options.overwrite:
         raise sv.InputError(f"{folder.path} holds an earlier run. Pass --resume, --overwrite or another --out.")
 
@@ -112,7 +112,7 @@ def _resumed_run(options: argparse.Namespace, ranks: job.Ranks, held: contextlib
         raise sv.InputError(f"{path} does not exist, so there is nothing to resume.")
     folder = RunFolder(options.out or path.parent)
     _claim(folder, ranks, held)
-    folder.check_is_ours(to_clear=False)
+    folder.check_is_ours(resumed=path)
     if folder.holds_a_run() and folder.last.resolve() != path.resolve():
         raise sv.InputError(
             f"Resuming {path} would replace the run in {folder.path}. Resume its last.pt, or choose another --out."

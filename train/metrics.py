@@ -65,8 +65,8 @@ def confusion(truth: Tensor, guesses: Tensor) -> tuple[list[int], Tensor]:
     return shown.tolist(), counts / truth.bincount(minlength=size)[shown, None].clamp_min(1)
 
 
-def draw_confusion(probabilities: Tensor, targets: Tensor, names: Sequence[str], path: Path) -> None:
-    """Save a PNG of the confusion matrix over the classes that occur or are predicted."""
+def draw_confusion(probabilities: Tensor, targets: Tensor, names: Sequence[str], path: Path, *, mark: str) -> None:
+    """Save a PNG of the confusion matrix over the classes that occur or are predicted, with `mark` in its header."""
     from matplotlib.figure import Figure
 
     truth, guesses = targets[targets >= 0], probabilities.argmax(1)[targets >= 0]
@@ -84,4 +84,4 @@ def draw_confusion(probabilities: Tensor, targets: Tensor, names: Sequence[str],
     axes.set_yticks(range(len(shown)), labels, fontsize=8, parse_math=False)
     axes.set(xlabel="predicted", ylabel="true")
     path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=110, format="png")
+    figure.savefig(path, dpi=110, format="png", metadata={"Software": mark})

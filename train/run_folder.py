@@ -22,20 +22,25 @@ class RunFolder:
     def holds_a_run(self) -> bool:
         return any((self.path / name).exists() for name in (*_CHECKPOINTS, "metrics.jsonl"))
 
-    def check_is_ours(self, *, to_clear: bool) -> None:
-        """Raise if another program's files have the names that a run writes or, with `to_clear`, removes."""
+    def _files(self) -> list[Path]:
+        """Those that a run writes, apart from its settings."""
+        logs = self.path.glob("tensorboard/events.out.tfevents.*")
+        return [self.last, self.best, self.path / "metrics.jsonl", self.path / "curves.png", *logs]
+
+    def check_is_ours(self, resumed: Path | None = None) -> None:
+        """Raise if files have the names that a run writes, and no run's settings vouch for them."""
         settings = self.path / "settings.json"
         text = settings.read_bytes() if settings.exists() else b""
-        is_ours = b'"data_fingerprint"' in text if text else not (to_clear and self.holds_a_run())
-        if not is_ours:
-            raise InputError(
-                f"{self.path} holds files that train.run did not write, and would replace. Choose another --out."
-            )
+        if b'"data_fingerprint"' in text:
+            return
+        is_copy = resumed is not None and resumed.resolve() == self.last.resolve()  # Checkpoints travel alone.
+        for path in [settings] if text else self._files():
+            if path.exists() and not (is_copy and path in (self.last, self.best)):
+                raise InputError(f"train.run did not write {path}, and would replace it. Choose another --out.")
 
     def clear(self) -> None:
         """Remove an earlier run's files, and nothing else."""
-        logs = self.path.glob("tensorboard/events.out.tfevents.*")
-        for path in (self.last, self.best, self.path / "metrics.jsonl", self.path / "curves.png", *logs):
+        for path in self._files():
             path.unlink(missing_ok=True)
 
     def write_settings(self, settings: dict[str, Any]) -> None:

@@ -37,8 +37,10 @@ def _result(found: Mapping[str, Tensor], row: int, actions: Sequence[Sequence[in
     return result | {"action": ranked}
 
 
-def write(path: Path, data: sv.Dataset, found: Mapping[str, Tensor], actions: Sequence[Sequence[int]]) -> None:
-    """A flat zip: `seen.json` and `unseen.json` for EPIC-55, and `test.json` for EPIC-100."""
+def write(
+    path: Path, data: sv.Dataset, found: Mapping[str, Tensor], actions: Sequence[Sequence[int]], *, mark: str
+) -> None:
+    """A flat zip: `seen.json` and `unseen.json` for EPIC-55, and `test.json` for EPIC-100. `mark` is its comment."""
     older = data.name == "epic-kitchens-55"
     results: dict[str, dict[str, Any]] = {name: {} for name in (("seen", "unseen") if older else ("test",))}
     for row in range(len(data)):
@@ -46,6 +48,7 @@ def write(path: Path, data: sv.Dataset, found: Mapping[str, Tensor], actions: Se
         results[metadata.get("test_set", "seen") if older else "test"][metadata["id"]] = _result(found, row, actions)
     path.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.comment = mark.encode()
         for name, entries in results.items():
             archive.writestr(
                 f"{name}.json",

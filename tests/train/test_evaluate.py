@@ -51,6 +51,16 @@ def test_the_report_counts_the_ensembles_mean_probabilities(trained, shards, dat
     assert report["gap"] == pytest.approx(report["train_top1"] - report["top1"]) and (tmp_path / "c.png").stat().st_size
 
 
+def test_outputs_replace_only_what_the_same_option_wrote(trained, shards, tmp_path):
+    arguments, weights = [trained[0], "--stream", shards, *QUICK, *ONE_VIEW], trained[0].read_bytes()
+    for option in "--confusion", "--submission":
+        for path in trained[0], trained[0].with_name("curves.png"), tmp_path:
+            assert f"{option} would replace {path}" in fails(evaluate.main, *arguments, option, path)
+    assert trained[0].read_bytes() == weights
+    for _ in range(2):
+        succeeds(evaluate.main, *arguments, "--confusion", tmp_path / "c.png")
+
+
 def test_predict_on_a_file_agrees_with_evaluate_on_its_shard(trained, data, clips):
     test = data.subset("test")
     files = [clips / test.location(number).source for number in range(len(test))]

@@ -102,11 +102,21 @@ def test_a_second_run_in_one_folder_is_refused(quick, tmp_path, monkeypatch):
     assert not list((tmp_path / "runs/tcdc-small").glob(".*"))
 
 
-@pytest.mark.parametrize("name", ["settings.json", "best.pt"])
-def test_another_programs_files_are_not_overwritten(quick, tmp_path, name):
+@pytest.mark.parametrize("more", [[], ["--overwrite"]])
+@pytest.mark.parametrize("name", ["settings.json", "best.pt", "curves.png", "metrics.jsonl"])
+def test_another_programs_files_are_not_overwritten(quick, tmp_path, name, more):
     (tmp_path / name).write_text("mine")
-    assert "did not write" in fails(main, *quick, "--out", tmp_path, "--overwrite")
+    assert f"did not write {tmp_path / name}" in fails(main, *quick, "--out", tmp_path, *more)
     assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_checkpoint_that_was_moved_resumes_but_replaces_nothing_beside_it(quick, tmp_path):
+    succeeds(main, *quick, "--max-steps", 1)
+    last = (tmp_path / "runs/tcdc-small/last.pt").rename(tmp_path / "last.pt")
+    (tmp_path / "curves.png").write_text("mine")
+    assert "did not write" in fails(main, *quick, "--max-steps", 2, "--resume", last)
+    (tmp_path / "curves.png").rename(tmp_path / "mine.png")
+    succeeds(main, *quick, "--max-steps", 2, "--resume", last)
 
 
 def test_a_failed_save_names_its_real_cause(quick, tmp_path, monkeypatch):
