@@ -1,6 +1,6 @@
 """The user's answers to what a folder leaves unclear."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from streamvid.naming import SplitNames
@@ -9,6 +9,7 @@ from streamvid.naming import SplitNames
 @dataclass(frozen=True)
 class Choices:
     names: SplitNames = field(default_factory=SplitNames)  # --split-of
-    columns: Mapping[str, str | None] = field(default_factory=dict)  # --column; None where no column has the role.
+    # --column: for each role, its names in the several lists. None says that a list without them has no such column.
+    columns: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
     ticks_per_second: float | None = None  # --time-unit
     spellings: str | None = None  # --spellings

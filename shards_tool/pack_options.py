@@ -49,8 +49,10 @@ def _rate(text: str) -> Fraction:
 
 
 def choices(options: argparse.Namespace) -> Choices:
-    names, columns = SplitNames(dict(options.split_of or ())), dict(options.column or ())
-    return Choices(names, columns, options.time_unit, options.spellings)
+    columns: dict[str, list[str | None]] = {}
+    for role, name in options.column or ():
+        columns.setdefault(role, []).append(name)
+    return Choices(SplitNames(dict(options.split_of or ())), columns, options.time_unit, options.spellings)
 
 
 def add(pack: cli.Parser) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamvid.errors import InputError
-from streamvid.naming import UNUSED, SplitNames, class_order, class_spellings
+from streamvid.naming import UNUSED, SplitNames, class_key, class_order, class_spellings, unnumbered
 
 MAX_CLASSES = 100_000
 _USUAL_SUFFIXES = frozenset(".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv".split())  # noqa: SIM905
@@ -85,32 +85,44 @@ def subfolders(folders: set[Folder]) -> dict[Folder, set[str]]:
     return dict(inside)
 
 
-def _marks_in(parent: Folder, children: set[str], names: SplitNames, recurring: set[str] | None) -> dict[str, str]:
+def _marks_in(
+    parent: Folder, children: set[str], names: SplitNames, recurring: set[str], *, in_split: bool
+) -> dict[str, str]:
     """The splits that the folders in `parent` stand for.
 
-    `recurring` are those that other folders hold too, where a mention is enough, as in `Class/final_test`. It is
-    None below a folder that names a split, since there it is the classes that recur.
+    `recurring` are those that other folders hold too. There a mention is enough, as in `Class/final_test`. But
+    `in_split`, below a folder that names a split, they are those that other splits hold too: the classes.
     """
     paths = {child: "/".join((*parent, child)) for child in children}
     given = {child: names.given(key) for child, path in paths.items() for key in (child, path) if names.is_given(key)}
-    free = [child for child in children if given.get(child, "") is not None]
+    free = {child for child in children if given.get(child, "") is not None}
     marks = names.among(free)
-    for child in (recurring or set()).intersection(free):
-        if (split := names.within(child)) not in (None, "train"):
-            marks[child] = split
+    if in_split and marks.keys() != children:  # Among classes, one may be called train, or like any split.
+        marks = names.among([child for child in free - recurring if names.within(child) != "train"])
+        given = {child: split for child, split in given.items() if split is None or child not in recurring}
+    elif not in_split:
+        marks |= {c: split for c in recurring & free if (split := names.held_out(c, free)) is not None}
     marks |= {child: split for child, split in given.items() if split is not None}
-    if recurring is None and set(marks.values()) == {"train"} and children != {parent[-1]}:
+    if in_split and set(marks.values()) == {"train"} and children != {parent[-1]}:
         return {}  # A class that is called train.
     # Without a train folder, the others are classes once the user has confirmed what is held out.
-    confirmed = marks.keys() <= given.keys() and "train" not in marks.values()
-    if marks and not confirmed and (odd := children - marks.keys() - given.keys()):
+    unconfirmed = [c for c in marks if c not in given and not names.is_settled(c)]
+    has_train = "train" in marks.values()
+    if (unconfirmed or has_train) and (odd := children - marks.keys() - given.keys()):
         other, marked = min(odd), min(marks, key=lambda child: (marks[child] != "train", child))
-        remedies = [f"'{other}=SPLIT' if both are splits", f"'{paths[marked]}=none' if both are classes"]
-        if marks[marked] != "train":
+        classes = " ".join(f"'{paths[child]}=none'" for child in sorted(marks))
+        remedies = [f"'{other}=SPLIT' if both are splits", f"{classes} if both are classes"]
+        if not has_train:
             remedies.append(f"'{marked}=SPLIT' if only {marked} is a split")
         raise InputError(
             f"The folder {paths[other]} lies beside a {marked.lower()} folder, so each could be a split or a class. "
             f"Pack with --split-of {', or '.join(remedies)}."
+        )
+    if not has_train and not in_split and (numbered := sorted(c for c in unconfirmed if c != unnumbered(c))):
+        word = min(names.split_words(numbered[0]), default=numbered[0])
+        raise InputError(
+            f"The folder {paths[numbered[0]]} could be held out, or be one of a series, since no train folder lies "
+            f"beside it. Pack with --split-of '{word}=SPLIT', or '{word}=none' if such folders are no splits."
         )
     return marks
 
@@ -130,15 +142,21 @@ def _read_tree(folders: set[Folder], names: SplitNames) -> tuple[dict[Folder, st
     wrappers = len(shared_start([folder[:-1] for folder in folders]))
     tree = subfolders(folders)
     uses = Counter(child for children in tree.values() for child in children)
-    for parent, children in tree.items():
+    splits_holding = defaultdict[str, set[str | None]](set)
+    for parent, children in sorted(tree.items(), key=lambda item: len(item[0])):
         above = splits[parent]
-        recurring = {child for child in children if uses[child] > 1 and child not in parent} if above is None else None
-        marks = _marks_in(parent, children, names, recurring)
+        if above is None:
+            recurring = {child for child in children if uses[child] > 1 and child not in parent}
+        else:
+            recurring = {child for child in children if len(splits_holding[class_key(child)] - {None}) > 1}
+        marks = _marks_in(parent, children, names, recurring, in_split=above is not None)
         for child in children:
             own = marks.get(child)
             # What is held out stays so, whatever lies inside it.
             splits[*parent, child] = own if above is None or (above == "train" and own is not None) else above
             rest[*parent, child] = (*rest[parent], child) if own is None and len(parent) >= wrappers else rest[parent]
+            for name in tree.get((*parent, child), ()):
+                splits_holding[class_key(name)].add(splits[*parent, child])
         if above is None and "train" in marks.values():
             splits[parent] = UNUSED  # Videos that lie beside a train folder were kept out of it.
     return splits, rest
@@ -151,21 +169,36 @@ def splits_by_folders(videos: list[str], names: SplitNames) -> list[str | None]:
     return [splits[folder] for folder in folders]
 
 
+def _from_class_on(paths: dict[Folder, Folder], marks: dict[Folder, str | None]) -> dict[Folder, Folder]:
+    """Without the folders that only wrap a split's classes, as in `train/videos/Class` and `test/clips/Class`."""
+    if all(marks[folder] is None for folder in paths):
+        return paths
+    training = {folder: path for folder, path in paths.items() if marks[folder] in ("train", None)}
+    held_out = {folder: path for folder, path in paths.items() if folder not in training and path}
+    wrapper = shared_start(list(training.values()))
+    if wrapper not in training.values():
+        inside = {class_key(path[len(wrapper)]) for path in training.values()}
+        is_shared = all(path[: len(wrapper)] == wrapper for path in held_out.values())
+        if is_shared or any(class_key(name) in inside for path in held_out.values() for name in path):
+            paths = {f: path[len(wrapper) :] if path[: len(wrapper)] == wrapper else path for f, path in paths.items()}
+    classes = {class_key(paths[folder][0]) for folder in training if paths[folder]}
+    for folder in held_out:
+        path = paths[folder]
+        paths[folder] = next((path[depth:] for depth, name in enumerate(path) if class_key(name) in classes), path)
+    return paths
+
+
 def label_by_folders(videos: list[str], names: SplitNames | None = None, spellings: str | None = None) -> FolderLabels:
     """Read `Class/.../video`, with folders that name splits above or below the class."""
     folders = list(map(folder_of, videos))
     marks, rest = _read_tree(set(folders), names or SplitNames())
     # Training folders come first, since the first spelling names the class.
     paths = {folder: rest[folder] for folder in sorted(set(folders), key=lambda f: (marks[f] != "train", f))}
-    # In `train/videos/Class`, the classes lie one folder deeper.
-    training = [path for folder, path in paths.items() if marks[folder] == "train"]
-    wrapper = shared_start(training)
-    if wrapper not in training and all(path[: len(wrapper)] == wrapper for path in paths.values() if path):
-        paths = {folder: path[len(wrapper) :] for folder, path in paths.items()}
+    paths = _from_class_on(paths, marks)
     uses = {}
     for folder, path in paths.items():
         if path:
-            above = folder[: folder.index(path[0])]
+            above = folder[: len(folder) - 1 - folder[::-1].index(path[0])]
             uses["/".join(above), path[0]] = "/".join((*above, path[0]))
     spelled = class_spellings(uses, spellings)
     class_names = [spelled[paths[folder][0]] if paths[folder] else "" for folder in folders]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from shards_tool.choices import Choices
-from shards_tool.layouts import discovery, epic, folders, hmdb51, lists, text, ucf101
+from shards_tool.layouts import discovery, epic, folders, hmdb51, label_files, lists, text, ucf101, unseen_classes
 from shards_tool.layouts.earlier import Earlier
 from shards_tool.layouts.finder import Finder
 from shards_tool.layouts.listing import Entry, Listing, examples
@@ -46,7 +46,7 @@ def _refuse_rivals(files: list[Path], official: Listing, find: Finder, choices: 
         if path in official.files or _NUMBERED_FOLD.search(path.stem):
             continue
         try:
-            rivals = discovery.find_lists([path], find, choices, beside=False).lists
+            rivals = discovery.find_lists([path], find, choices)
         except InputError:  # Beside official lists, such a file is only reported.
             continue
         if any(discovery.differs(one, official, find, choices.names) for one in rivals):
@@ -73,12 +73,13 @@ def _by_found_files(
     if paths := epic.find_annotations(find.folder, find.videos, files):
         return _by_named_files(paths, find, choices, skip_missing), files
     found = discovery.find_lists(files, find, choices)
-    if not found.lists or _is_ucf101(find, choices):
+    files = files + discovery.check_beside(found, find, choices.names)
+    if not found or _is_ucf101(find, choices):
         listing = _by_names(find, choices)
-        if not any(discovery.differs(one, listing, find, choices.names) for one in found.lists):
-            return listing, files + found.beside
+        if not any(discovery.differs(one, listing, find, choices.names) for one in found):
+            return listing, files
     try:
-        return lists.read(found.lists, find, choices, skip_missing=skip_missing, found=True), files
+        return lists.read(found, find, choices, skip_missing=skip_missing), files
     except InputError as error:
         raise InputError(f"{error} {discovery.WITHOUT}") from None
 
@@ -106,7 +107,7 @@ def read_folder(
     """
     sources = find_sources(folder, encoding)
     find, choices = Finder(folder, sources.videos), choices or Choices()
-    files = discovery.label_files(find, choices.names)
+    files = label_files.inside(find, choices.names)
     if annotations:
         listing = _by_named_files(list(dict.fromkeys(annotations)), find, choices, skip_missing)
     elif splits:
@@ -120,6 +121,7 @@ def read_folder(
     used = {path.resolve() for path in listing.files}
     if unused := [str(path) for path in files if path.resolve() not in used]:
         listing = dataclasses.replace(listing, notes=[*listing.notes, f"Not used: {examples(unused, _MOST_NAMED)}."])
+    unseen = unseen_classes.check(listing, choices)
     ignored = sources.ignored_note([path for path in used if path.is_relative_to(folder.resolve())])
-    listing = dataclasses.replace(listing, notes=[*sources.notes, *listing.notes, *ignored])
+    listing = dataclasses.replace(listing, notes=[*sources.notes, *listing.notes, *unseen, *ignored])
     return with_splits(listing, folder, earlier)

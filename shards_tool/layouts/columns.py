@@ -4,7 +4,7 @@ import itertools
 import re
 import statistics
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from shards_tool.choices import Choices
@@ -29,7 +29,10 @@ NAMES = {
 
 def read_list(path: Path, find: Finder, choices: Choices) -> Table:
     """A list with or without a header. Without one, the first column is `path` and the others are numbered."""
-    asked = {role: [text.column_name(name)] for role, name in choices.columns.items() if name and not name.isdecimal()}
+    asked = {
+        role: [text.column_name(name) for name in names if name and not name.isdecimal()]
+        for role, names in choices.columns.items()
+    }
     known = set(itertools.chain(*NAMES.values(), *asked.values()))
 
     def header_with(wanted: set[str]) -> Callable[[list[str]], bool]:
@@ -46,7 +49,35 @@ def read_list(path: Path, find: Finder, choices: Choices) -> Table:
     for wanted in {*NAMES["path"], *asked.get("path", ())}, known:
         if table := text.read_cells(path, header_with(wanted)):
             return table
+    return _with_unknown_header(path, find) or _without_header(path, find, choices)
+
+
+def _with_unknown_header(path: Path, find: Finder) -> Table | None:
+    """A header in any words: a row without numbers, above the first that names a video."""
+    table = text.read_cells(
+        path,
+        lambda cells: sum(map(bool, cells)) > 1 and not any(map(text.is_number, cells)),
+        is_data=lambda cells: any(is_video(cell) or find.knows(cell) for cell in cells),
+        rows=0,
+    )
+    if table is None:
+        return None
+    try:
+        table = text.read_cells(path, table.header.__eq__)
+    except InputError:  # It was a title.
+        return None
+    naming = [c for c in range(len(table.header)) if any(map(find.knows, table.cells(c)))] if table else []
+    # In rows of a path and a label, the columns need no names.
+    return table if table and naming and (len(table.header) > 2 or naming[0]) else None
+
+
+def _without_header(path: Path, find: Finder, choices: Choices) -> Table:
     rows = [(place, [video, *cells]) for place, video, cells in text.path_rows(path, find.knows)]
+    numbers = [(place, [video, *" ".join(cells).split()]) for place, (video, *cells) in rows]
+    if rows and all(len(row) == 3 and row[1].isdecimal() and row[2].isdecimal() for _, row in numbers):
+        named = (video for _, row in rows for video in find(row[0], path.parent))
+        if (video := next(named, None)) and (find.folder / video).is_dir():  # TSN's lists of folders of frames.
+            return Table(path, ["path", "frame_count", "label"], numbers)
     if all(len(row) == 2 and " " in row[1] for _, row in rows):  # As in `a.mp4 run test`.
         last_words = {choices.names.exactly(row[1].split()[-1]) for _, row in rows}
         if None not in last_words:
@@ -59,6 +90,19 @@ def read_list(path: Path, find: Finder, choices: Choices) -> Table:
     return Table(path, ["path", "2", "3"][:width], padded, has_header=False)
 
 
+def refuse_ids(table: Table, find: Finder) -> None:
+    """A column that names most videos in part, as Kinetics' `youtube_id` does, is not matched unasked."""
+    for column in range(len(table.header)):
+        found = {cell: video for cell in set(table.cells(column)) if (video := find.by_id(cell))}
+        if 2 * len(found) > min(len(find.videos), len(table.rows)):
+            cell, is_timed = min(found), any("start" in name for name in table.names)
+            raise InputError(
+                f"{table.path} names no video exactly, but {found[cell]} could be the {table.header[column]} {cell}. "
+                f"If so, pass {table.option(path=column)}"
+                + (" start=none. Leave out start=none if the videos are not yet cut." if is_timed else ".")
+            )
+
+
 def _path_column(table: Table, free: list[int], find: Finder) -> int:
     """The column that names the most videos."""
     counts = Counter({column: sum(map(find.knows, set(table.cells(column)))) for column in free})
@@ -66,6 +110,12 @@ def _path_column(table: Table, free: list[int], find: Finder) -> int:
     if not best or not best[0][1] or (len(best) == 2 and best[0][1] == best[1][1]):
         raise InputError(f"{table.path}: it is unclear which column names the videos. Pass --column path=NAME.")
     return best[0][0]
+
+
+def names_videos(table: Table, columns: Iterable[int], find: Finder) -> bool:
+    """Whether a column names more than a stray video, as a column of numbers might."""
+    least = min(len(find.videos), len(table.rows), 2)
+    return any(sum(map(find.knows, table.cells(column))) >= least for column in columns)
 
 
 def kind_of(cells: list[str]) -> str:
@@ -83,16 +133,19 @@ def kind_of(cells: list[str]) -> str:
 
 def choose(table: Table, find: Finder, choices: Choices, *, has_labels: bool) -> Roles:
     """The roles of a list's columns. `has_labels` says that folders or another list give labels too."""
-    roles = {}
-    for role, name in choices.columns.items():
-        if name and (column := table.asked_for(name)) is not None:
-            roles[role] = column
-    whole = any(choices.columns.get(role, "") is None for role in ("start", "end"))
+    settled = table.settled(choices.columns)
+    roles = {role: column for role, column in settled.items() if column is not None}
+    if "path" not in roles and not names_videos(table, range(len(table.header)), find):
+        refuse_ids(table, find)
+    elif "path" in roles and not names_videos(table, [roles["path"]], find):
+        for _, row in table.rows:
+            row[roles["path"]] = find.by_id(row[roles["path"]]) or row[roles["path"]]
+    whole = any(settled.get(role, 0) is None for role in ("start", "end"))
     taken = {table.names[column] for column in roles.values()}
     for role, names in NAMES.items():
-        if role in choices.columns or (whole and role in ("start", "end")):
+        if role in settled or (whole and role in ("start", "end")):
             continue
-        if role in ("label", "group") and "split" not in choices.columns:  # A `tag` may hold train and test.
+        if role in ("label", "group") and "split" not in settled:  # A `tag` may hold train and test.
             taken |= {
                 name
                 for c, name in enumerate(table.names)
@@ -107,7 +160,7 @@ def choose(table: Table, find: Finder, choices: Choices, *, has_labels: bool) ->
     unnamed = [column for column, name in enumerate(table.names) if not name and column not in roles.values()]
     if "path" not in roles:
         roles["path"] = _path_column(table, free(), find)
-    if "split" not in roles and "split" not in choices.columns:
+    if "split" not in roles and "split" not in settled:
         if table.has_header:
             column = list_splits.split_column(table, free() + unnamed, choices.names)
         else:  # The splits follow the labels, unless the second column plainly holds them.
@@ -116,19 +169,25 @@ def choose(table: Table, find: Finder, choices: Choices, *, has_labels: bool) ->
         roles |= {} if column is None else {"split": column}
     if table.has_header and not whole:
         list_times.add_roles(table, free(), roles, find, choices)
-    if "label" not in roles and "label" not in choices.columns:
-        for column in free():
-            if not table.has_header:
-                return roles | {"label": column}
-            if names_a_measure(table.header[column]) or (has_labels and len(set(table.cells(column))) == 1):
-                continue
-            kind = kind_of(table.cells(column))
-            if kind == "classes" or (kind == "counts" and not has_labels):
-                raise InputError(
-                    f"{table.path}: no column is named label. If {table.header[column]} holds the labels, "
-                    f"pass {table.option(label=column)}; if none does, --column label=none."
-                )
+    if "label" not in roles and "label" not in settled:
+        if not table.has_header:
+            return roles | {"label": free()[0]} if free() else roles
+        _refuse_unnamed_labels(table, free(), has_labels=has_labels)
     return roles
+
+
+def _refuse_unnamed_labels(table: Table, free: list[int], *, has_labels: bool) -> None:
+    def could_be(column: int) -> bool:
+        if names_a_measure(table.header[column]) or (has_labels and len(set(table.cells(column))) == 1):
+            return False
+        return kind_of(table.cells(column)) in (("classes",) if has_labels else ("classes", "counts"))
+
+    if found := list(filter(could_be, free)):
+        others = f" So could {', '.join(table.header[column] for column in found[1:])}." if found[1:] else ""
+        raise InputError(
+            f"{table.path}: no column is named label. If {table.header[found[0]]} holds the labels, "
+            f"pass {table.option(label=found[0])}; if none does, --column label=none.{others}"
+        )
 
 
 def report(table: Table, roles: Roles) -> list[str]:

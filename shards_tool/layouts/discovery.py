@@ -1,90 +1,19 @@
-"""Looking for label files in and beside a folder, and deciding which to use."""
+"""Deciding which of the files in and beside a folder to use as lists."""
 
-import contextlib
-import os
-import re
-import zipfile
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 from shards_tool.choices import Choices
-from shards_tool.layouts import columns, folders, list_splits, text
+from shards_tool.layouts import columns, folders, label_files, list_splits, text
 from shards_tool.layouts.finder import Finder
+from shards_tool.layouts.label_files import LABEL_NAME, TABLES, says_so
 from shards_tool.layouts.listing import Listing
 from shards_tool.layouts.lists import List
 from streamvid import InputError
-from streamvid.folder import folder_of, subfolders
-from streamvid.naming import SplitNames, telling_words
+from streamvid.naming import SplitNames
 
-_LISTS = (".csv", ".tsv", ".txt", ".list", ".lst")
-_TABLES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet", ".feather", ".pkl", ".mat", ".npy", ".npz", ".h5")
-_ENDINGS = (*_LISTS, *_TABLES, ".json", ".jsonl", ".yaml", ".yml", ".xml")
-_LABEL_NAME = re.compile(r"label|annot|split|truth", re.IGNORECASE)
-_HEAD_BYTES = 1 << 22
-_DEPTH = 3
 WITHOUT = "Pass --no-annotations to pack without it, or name the lists to use with --annotations."
-
-
-class Found(NamedTuple):
-    lists: list[List]
-    beside: list[Path]  # Files beside the folder that are about its videos.
-
-
-def _files(folder: Path) -> list[Path]:
-    names = sorted(os.listdir(folder)) if os.access(folder, os.R_OK) else []  # noqa: PTH208  (Few become paths.)
-    paths = [folder / name for name in names if name.lower().endswith(_ENDINGS) and not name.startswith((".", "~$"))]
-    return [path for path in paths if path.is_file()]
-
-
-def label_files(find: Finder, names: SplitNames) -> list[Path]:
-    """The files that could hold labels: those near the top and, in class folders, those whose names say so."""
-    with_videos = subfolders(set(map(folder_of, find.videos)))
-
-    def search(below: tuple[str, ...]) -> Iterator[Path]:
-        folder, inside = find.folder.joinpath(*below), with_videos.get(below, set())
-        yield from _files(folder)
-        if len(below) < _DEPTH:
-            for name in sorted(entry.name for entry in os.scandir(folder) if entry.is_dir()):
-                is_class = name in inside and len(inside) > 1 and names.within(name) is None
-                if is_class:
-                    yield from (path for path in _files(folder / name) if _says_so(path, names))
-                elif not name.startswith((".", "__MACOSX")):
-                    yield from search((*below, name))
-
-    return list(search(()))
-
-
-def _is_for_labels(name: str) -> bool:
-    return _LABEL_NAME.search(name) is not None and not telling_words(name)
-
-
-def _files_beside(folder: Path) -> list[Path]:
-    parent, found = folder.resolve().parent, []
-    with contextlib.suppress(OSError):
-        near = [path for path in sorted(parent.iterdir()) if _is_for_labels(path.name) and path.is_dir()]
-        found = [path for one in (parent, *near) if one != folder.resolve() for path in _files(one)]
-    return found
-
-
-def _head(path: Path) -> bytes:
-    """The start of a file or, since spreadsheets are zip archives, of its largest members."""
-    with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:  # Broken archives raise errors of any kind.
-        largest = sorted(archive.infolist(), key=lambda member: -member.file_size)[:8]
-        return b"".join(archive.open(member).read(_HEAD_BYTES // 8) for member in largest)
-    with path.open("rb") as file:
-        return file.read(_HEAD_BYTES)
-
-
-def _videos_named(path: Path, find: Finder) -> int:
-    """Roughly how many videos a file names, whatever its format."""
-    cells = set(re.split(r"""[\r\n,;\t|"'<>]+""", _head(path).replace(b"\0", b"").decode("utf-8-sig", "replace")))
-    return sum(any(map(find.knows, text.possible_paths(cell.strip()))) for cell in cells)
-
-
-def _says_so(path: Path, names: SplitNames) -> bool:
-    """Whether a file's name says that it holds labels or a split."""
-    return bool(_LABEL_NAME.search(path.stem) or names.mentioned(path.stem)) and not text.names_a_measure(path.stem)
 
 
 def _refuse_unmatched(path: Path, names: SplitNames) -> None:
@@ -96,19 +25,19 @@ def _refuse_unmatched(path: Path, names: SplitNames) -> None:
 
 def _opened(path: Path, find: Finder, choices: Choices, *, has_labels: bool) -> List | None:
     """The file as a list, or None if it is about something else."""
-    suffix, says_so = path.suffix.lower(), _says_so(path, choices.names)
-    if not says_so and (find.knows(path.stem) or find.knows(Path(path.stem).stem)):  # It describes one video.
+    suffix, is_named_so = path.suffix.lower(), says_so(path, choices.names)
+    if not is_named_so and (find.knows(path.stem) or find.knows(Path(path.stem).stem)):  # It describes one video.
         return None
-    named = _videos_named(path, find)
-    is_about_videos = 2 * named >= min(len(find.videos), 1000) or (says_so and named > 0)
-    if suffix not in _LISTS:
-        if is_about_videos or (says_so and suffix in _TABLES):
+    named = label_files.contents(path, find).videos
+    is_about_videos = 2 * named >= min(len(find.videos), 1000) or (is_named_so and named > 0)
+    if label_files.is_unreadable(path):
+        if is_about_videos or (is_named_so and suffix in TABLES) or suffix in label_files.PACKED:
             raise InputError(
                 f"{path} could hold labels or splits, but only UTF-8 CSV and text lists are read. Save it so."
             )
         return None
     if not named:
-        if says_so:
+        if is_named_so:
             _refuse_unmatched(path, choices.names)
         return None
     try:
@@ -116,7 +45,7 @@ def _opened(path: Path, find: Finder, choices: Choices, *, has_labels: bool) -> 
         is_about_videos = is_about_videos or 2 * named >= len(table.rows)
         return List(table, columns.choose(table, find, choices, has_labels=has_labels)) if is_about_videos else None
     except InputError:
-        if is_about_videos or says_so:
+        if is_about_videos or is_named_so:
             raise
         return None
 
@@ -145,7 +74,7 @@ def _is_meant(found: List, find: Finder, choices: Choices, classes: dict[str, st
     table, roles = found
     if list_splits.is_given(table.path, choices.names):
         return len(roles) > 1 or _gives_splits(found, choices.names)
-    if _says_so(table.path, choices.names):
+    if says_so(table.path, choices.names):
         return True
     if len(roles) == 1:  # Only paths, which mean something in a place such as `splits/test/files.txt`.
         return table.path.parent != find.folder and choices.names.exactly(table.path.parent.name) is not None
@@ -165,19 +94,28 @@ def _gives_splits(found: List, names: SplitNames) -> bool:
     return "split" in found.roles or list_splits.splits_of_files([path], path.parent, names)[path] is not None
 
 
-def _check_beside(path: Path, find: Finder, choices: Choices) -> bool:
-    """Whether a file beside the folder is about its videos. It is not used unasked, nor are its splits ignored."""
-    if not _says_so(path, choices.names):
-        return False
-    try:
-        found = _opened(path, find, choices, has_labels=True) if path.suffix.lower() in _LISTS else None
-    except (InputError, OSError):
-        return _videos_named(path, find) > 0 if os.access(path, os.R_OK) else False
-    if found and _gives_splits(found, choices.names):
-        rows = found.table.cells(found.roles["path"])[:200]
-        if 2 * sum(bool(find(row, path.parent)) for row in rows) > len(rows):
-            raise InputError(f"{path} lies beside {find.folder}, and gives splits for its videos.")
-    return found is not None
+def check_beside(used: list[List], find: Finder, names: SplitNames) -> list[Path]:
+    """The files beside the folder that are about its videos. None is used unasked, nor are its splits ignored."""
+    about, doubtful = [], []
+    for path in label_files.beside(find, names):
+        found, is_named_so = label_files.contents(path, find, strict=True), says_so(path, names)
+        if found.videos and (is_named_so or found.is_list or 2 * found.videos >= len(find.videos)):
+            about.append(path)
+            is_named_split = (
+                names.mentioned(path.stem) or names.exactly(path.parent.name) or "split" in path.stem.lower()
+            )
+            is_selection = found.is_list and 1 < found.videos < len(find.videos) and not LABEL_NAME.search(path.stem)
+            if is_named_split or is_selection or any(map(names.exactly, found.words)):
+                doubtful.append(path)
+    if doubtful and not any(_gives_splits(one, names) for one in used):
+        own = [str(one.table.path) for one in used]
+        saved = " Lists must be saved as UTF-8 CSV or text." if any(map(label_files.is_unreadable, doubtful)) else ""
+        raise InputError(
+            f"{doubtful[0]} lies beside {find.folder}, and could give splits for its videos. "
+            f"Pass --annotations {shlex.join([*own, *map(str, doubtful)])} to use such files, or "
+            f"{'--annotations ' + shlex.join(own) if own else '--no-annotations'} to pack without them.{saved}"
+        )
+    return about
 
 
 def _refuse_selections(bare: list[List], find: Finder, names: SplitNames) -> None:
@@ -194,11 +132,11 @@ def _refuse_selections(bare: list[List], find: Finder, names: SplitNames) -> Non
             )
 
 
-def find_lists(files: list[Path], find: Finder, choices: Choices, *, beside: bool = True) -> Found:
+def find_lists(files: list[Path], find: Finder, choices: Choices) -> list[List]:
     """Of a folder's `label_files`, those to use. What could hold labels but is unclear or unreadable is refused."""
     classes = folders.class_folders(find.videos, choices) if files else {}
-    has_labels = bool(classes) or any(_LABEL_NAME.search(path.stem) for path in files)
-    lists, bare, near = [], [], []
+    has_labels = bool(classes) or any(LABEL_NAME.search(path.stem) for path in files)
+    lists, bare = [], []
     try:
         for path in files:
             found = _opened(path, find, choices, has_labels=has_labels)
@@ -208,8 +146,6 @@ def find_lists(files: list[Path], find: Finder, choices: Choices, *, beside: boo
                 bare.append(found)
         if bare and (classes or lists) and not any(_gives_splits(found, choices.names) for found in lists):
             _refuse_selections(bare, find, choices.names)
-        if beside and not lists:
-            near = [path for path in _files_beside(find.folder) if _check_beside(path, find, choices)]
     except InputError as error:
         raise InputError(f"{error} {WITHOUT}") from None
-    return Found(lists, near)
+    return lists

@@ -1,7 +1,7 @@
 """EPIC-KITCHENS-55 and -100: long recordings, and CSV files of the actions in them."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path, PurePosixPath
 
 from shards_tool.choices import Choices
@@ -40,13 +40,13 @@ def find_annotations(folder: Path, videos: list[str], files: list[Path]) -> list
     return [path for path in files if path.suffix.lower() == ".csv" and recognises(path)]
 
 
-def _table(path: Path) -> text.Table | None:
-    return text.read_cells(path, lambda cells: any(text.column_name(cell) in _NAMES[:-1] for cell in cells))
+def _is_header(cells: list[str]) -> bool:
+    return any(text.column_name(cell) in _NAMES[:-1] for cell in cells)
 
 
 def recognises(path: Path) -> bool:
     """A list of one's own may have `video_id` and times too, but no column for an action's id, verb or noun."""
-    names = set(table.names if (table := _table(path)) else ()) & set(_NAMES)
+    names = set(table.names if (table := text.read_cells(path, _is_header, rows=0)) else ()) & set(_NAMES)
     return len(names) >= 3 and bool(names & set(_NAMES[3:-1]))
 
 
@@ -79,7 +79,7 @@ def _labels(row: dict[str, str], counts: dict[str, int], place: str) -> dict[str
 
 def _checked_rows(path: Path, choices: Choices) -> tuple[str, list[text.Row], list[str]]:
     """The column that names the file's actions, its rows, and a note on its columns."""
-    table = _table(path) or text.Table(path, [], [])
+    table = text.read_cells(path, _is_header) or text.Table(path, [], [])
     header = table.names
     id_column = "uid" if "uid" in header else "narration_id"
     labelled = {"verb_class", "noun_class", "verb", "noun"} & set(header)
@@ -90,7 +90,7 @@ def _checked_rows(path: Path, choices: Choices) -> tuple[str, list[text.Row], li
         raise InputError(f"{path} lists no actions.")
     places = {name: place for name in _NAMES if (place := table.place_of([name])) is not None}
     if "split" in choices.columns:
-        split = table.asked_for(name) if (name := choices.columns["split"]) else None
+        split = table.settled(choices.columns).get("split")
     else:
         split = list_splits.split_column(
             table, [c for c in range(len(header)) if c not in places.values()], choices.names
@@ -102,6 +102,8 @@ def _checked_rows(path: Path, choices: Choices) -> tuple[str, list[text.Row], li
 def _file_splits(tables: dict[Path, list[text.Row]], folder: Path, names: SplitNames) -> dict[Path, str]:
     """A file that names no split is `test` if it has no labels, and `train` if no other file could be."""
     named = list_splits.splits_of_files(list(tables), folder, names)
+    sizes = Counter({path: len(rows) for path, rows in tables.items() if named[path] in (None, "train")})
+    list_splits.require_plain_train(named, sizes, sizes.total(), names)
     pool = [
         path
         for path, rows in tables.items()
@@ -129,10 +131,9 @@ def read(folder: Path, videos: list[str], annotations: list[Path], choices: Choi
             raise InputError(
                 f"{annotations[0]} and {path} are of different editions, whose classes differ. Pack them apart."
             )
+        of_cell = list_splits.splits_of_cells([(place, r["split"]) for place, r in rows if "split" in r], choices.names)
         for place, row in rows:
-            split = (
-                list_splits.split_of_cell(row["split"], place, choices.names) if "split" in row else file_splits[path]
-            )
+            split = of_cell[row["split"]] if "split" in row else file_splits[path]
             is_older_test = (column, split) == ("uid", "test")
             test_set = {"test_set": "unseen" if "s2" in path.stem.lower() else "seen"} if is_older_test else {}
             span, labels = text.span(row["start_timestamp"], row["stop_timestamp"], place), _labels(row, counts, place)

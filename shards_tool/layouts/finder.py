@@ -2,10 +2,13 @@
 
 import functools
 import os
+import re
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
 from streamvid.naming import folded
+
+_MIN_ID_LENGTH = 3
 
 
 def _ends(path: str) -> list[str]:
@@ -30,6 +33,24 @@ class Finder:
             for end in (*_ends(path), *_ends(path.rpartition(".")[0])):
                 found[end].append(video)
         return dict(found)
+
+    @functools.cached_property
+    def _by_id(self) -> dict[str, str]:
+        """The videos by each start or end of their names that fits only one."""
+        found = defaultdict(set)
+        for video in self.videos:
+            stem = folded(PurePosixPath(video).stem)
+            for gap in re.finditer(r"[\W_]", stem):
+                found[stem[: gap.start()]].add(video)
+                found[stem[gap.end() :]].add(video)
+        return {key: videos.pop() for key, videos in found.items() if len(videos) == 1 and len(key) >= _MIN_ID_LENGTH}
+
+    def by_id(self, cell: str) -> str | None:
+        """The one video whose name starts or ends with a cell, as `abc123_000010_000020.mp4` does with `abc123`."""
+        return self._by_id.get(folded(cell))
+
+    def has(self, path: str) -> bool:
+        return path in self._exact
 
     def knows(self, name: str) -> bool:
         """Whether a path's last part is that of some video."""

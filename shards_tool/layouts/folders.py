@@ -1,43 +1,70 @@
 """Folders whose names say it all: `Class/video`, `train/Class/video`, `Class/train/video`, or no labels."""
 
-import re
+import os
 from pathlib import Path, PurePosixPath
 
 from shards_tool.choices import Choices
-from shards_tool.layouts.listing import UCF101_NAME, Entry, Listing, group_in_name
+from shards_tool.layouts import split_like
+from shards_tool.layouts.listing import UCF101_NAME, Entry, Listing, examples, group_in_name
 from streamvid import InputError
-from streamvid.folder import FolderLabels, folder_of, label_by_folders, splits_by_folders, subfolders
-from streamvid.naming import UNUSED, SplitNames, class_key, class_order, words
+from streamvid.folder import FolderLabels, folder_of, label_by_folders, splits_by_folders
+from streamvid.naming import UNUSED, SplitNames, class_order, could_name_a_split, words
 from streamvid.shards import Sample
 
-_MOST_SPLITS = 3
+_MOST_NAMED = 10
 
 
-def _split_of_root(folder: Path, names: SplitNames) -> str | None:
-    """The split of a packed folder such as `data/test`, which lies beside a train folder."""
-    folder = folder.resolve()
-    if names.is_given(folder.name) and not (folder / folder.name).exists():
-        return names.given(folder.name)
-    return names.beside_train(folder)
+def _split_of_root(folder: Path, videos: list[str], names: SplitNames) -> str | None:
+    """The split of a packed folder such as `data/test` or `data/test/videos`, if `data/train` lies beside."""
+    inner = {name for path in set(map(folder_of, videos)) for name in path}
+    for start in dict.fromkeys((Path(os.path.abspath(folder)), folder.resolve())):  # noqa: PTH100  (A link's name too.)
+        for above in start, *start.parents:
+            if above.name and above.name not in inner and names.is_given(above.name):
+                return names.given(above.name)
+            if split := names.beside_train(above):
+                return split
+    return None
+
+
+def _titles(videos: list[str]) -> list[str]:
+    """The words of each file's name that its folders lack. Empty if no split could be among them."""
+    titles = []
+    for video in videos:
+        above, _, name = video.rpartition("/")
+        own = words(name.rpartition(".")[0] or name) if could_name_a_split(name) else []
+        of_class = set(words(above)) if own else ()
+        titles.append("_".join(word for word in own if word not in of_class))
+    return titles
 
 
 def _splits_in_file_names(videos: list[str], names: SplitNames) -> list[str | None]:
     """As in `train_001.mp4` and `test_001.mp4`. A stray `test.mp4` says nothing, nor does a word that all share."""
-    titles = []
-    for video in videos:
-        above, _, name = video.rpartition("/")
-        of_class = set(words(above))
-        titles.append(" ".join(word for word in words(name.rpartition(".")[0]) if word not in of_class))
+    titles = _titles(videos)
+    distinct = set(titles)
+
+    def unclear(title: str, name: str) -> InputError:
+        return InputError(
+            f"Names such as {videos[titles.index(title)]} could say that videos are held out. "
+            f"Pass --split-of '{name}=SPLIT' if so, or '{name}=none' if not."
+        )
+
+    if (doubtful := names.doubtful(distinct)) and sum(names.exactly(title) == "train" for title in titles) > 1:
+        raise unclear(min(doubtful), min(doubtful))
     for read, share in (names.within, 0.5), (names.exactly, 0.05):
-        found = list(map(read, titles))
-        if len(found) - found.count(None) > max(share * len(found), 1) and len(set(found)) > 1:
+        split_of = {title: read(title) for title in distinct}
+        held_out = sorted(t for t in distinct if split_of[t] is not None and names.held_out(t, distinct) is not None)
+        found = [split_of[title] for title in titles]
+        if held_out and (all(map(names.is_settled, held_out)) or ("train" in found and None not in found)):
             return found
+        if held_out and len(found) - found.count(None) > max(share * len(found), 1) and len(set(found)) > 1:
+            title = next(title for title in held_out if not names.is_settled(title))
+            raise unclear(title, names.split_words(title)[0])
     return [None] * len(videos)
 
 
 def stated_splits(folder: Path, videos: list[str], names: SplitNames) -> list[str | None]:
     """The split that each video's path gives it, or None."""
-    splits, root = splits_by_folders(videos, names), _split_of_root(folder, names)
+    splits, root = splits_by_folders(videos, names), _split_of_root(folder, videos, names)
     if root is not None and not any(split == "train" for split in splits):
         return [root if split is None else split for split in splits]
     return splits if any(split is not None for split in splits) else _splits_in_file_names(videos, names)
@@ -56,19 +83,13 @@ def class_folders(videos: list[str], choices: Choices) -> dict[str, str]:
     return {video: name for video, name in zip(videos, found.class_names, strict=True) if name}
 
 
-def _refuse_twins(videos: list[str], classes: list[str], names: SplitNames) -> None:
-    """Two or three folders that hold the same subfolders are built like splits, in whatever language."""
-    if not 1 < len(classes) <= _MOST_SPLITS or any(map(names.is_given, classes)):
-        return
-    inside = subfolders(set(map(folder_of, videos)))
-    top = next(parent for parent, children in inside.items() if len(children) > 1)
-    held = [set(map(class_key, inside.get((*top, name), ()))) for name in sorted(inside[top])]
-    shared = set.intersection(*held)
-    if len({re.sub(r"\d+", "", name) for name in shared}) > 1 and 2 * len(shared) > max(map(len, held)):
-        raise InputError(
-            f"The folders {' and '.join(classes)} hold the same subfolders, such as {min(shared)}, so they could be "
-            f"splits or classes. Pass --split-of '{classes[0]}=SPLIT' for each, or '{classes[0]}=none' for classes."
-        )
+def _passed_over(folder: Path, videos: list[str], names: SplitNames) -> list[str]:
+    """Notes on names that sound held out, but were too few or too alone to be taken so."""
+    strays = [
+        v for v, title in zip(videos, _titles(videos), strict=True) if names.exactly(title) not in (None, "train")
+    ]
+    strays += [f"the folder {name}" for name in folder.resolve().parts[-2:] if names.exactly(name) == "test"]
+    return [f"Not taken for a split, unless --split-of says so: {examples(strays)}."] if strays else []
 
 
 def _labels(videos: list[str], choices: Choices) -> tuple[FolderLabels, str]:
@@ -82,8 +103,12 @@ def _labels(videos: list[str], choices: Choices) -> tuple[FolderLabels, str]:
 
 def read(folder: Path, videos: list[str], choices: Choices) -> Listing:
     (found, source), stated = _labels(videos, choices), stated_splits(folder, videos, choices.names)
-    if not (is_split := any(split is not None for split in stated)):
-        _refuse_twins(videos, found.classes, choices.names)
+    is_split, doubts = any(split is not None for split in stated), []
+    if not is_split:
+        split_like.check_classes(videos, choices.names)
+        labels = {video: name for video, name in zip(videos, found.class_names, strict=True) if name}
+        doubts = split_like.check_folders(labels, choices.names, found.classes)
+        doubts += _passed_over(folder, videos, choices.names)
     numbers = {name: number for number, name in enumerate(found.classes)}
     splits = SplitNames.settle(["train" if split is None else split for split in stated])
     entries = []
@@ -92,7 +117,11 @@ def read(folder: Path, videos: list[str], choices: Choices) -> Listing:
     ):
         sample = Sample(video, {"class": numbers[name]} if name else {}, (UNUSED if by_folder == UNUSED else split,))
         entries.append(Entry(video, sample, group_in_name(video), split_is_stated=mark is not None))
-    notes = [f"Labels from {source}." if found.classes else "No list or folder gives labels."]
-    notes += ["Splits from the videos' paths."] if is_split else []
+    notes = [
+        f"Labels from {source}: {examples(found.classes, _MOST_NAMED)}."
+        if found.classes
+        else "No list or folder gives labels."
+    ]
+    notes += ["Splits from the videos' paths."] if is_split else doubts
     layout = "split folders" if is_split else "class folders" if found.classes else "unlabelled videos"
     return Listing(layout, entries, {"class": found.classes} if found.classes else {}, notes)

@@ -56,9 +56,11 @@ def joined_groups(entries: list[Entry], originals: dict[str, str]) -> list[str]:
 
 def _across_splits(entries: list[Entry], key: Callable[[Entry], str]) -> list[str]:
     found = {}
+    uses = Counter(map(key, entries))
+    shared = [entry for entry in entries if uses[key(entry)] > 1]
     for fold in range(len(entries[0].sample.splits)):
         sides = defaultdict[str, dict[str, str]](dict)
-        for entry in entries:
+        for entry in shared:
             if split := entry.sample.splits[fold]:
                 sides[key(entry)].setdefault(split, entry.file)
         for name, files in sides.items():

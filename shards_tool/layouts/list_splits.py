@@ -4,16 +4,16 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from shards_tool.choices import Choices
 from shards_tool.layouts import folders
 from shards_tool.layouts.listing import examples
-from shards_tool.layouts.text import Table
+from shards_tool.layouts.text import Roles, Table, names_a_measure
 from streamvid import InputError
-from streamvid.naming import UNUSED, SplitNames
+from streamvid.naming import UNUSED, SplitNames, built_like_splits, unnumbered, words
 
 _MOST_SPLITS = 20
 
@@ -54,15 +54,33 @@ def _could_hold_splits(table: Table, column: int, names: SplitNames) -> bool:
 
 def split_column(table: Table, free: Sequence[int], names: SplitNames) -> int | None:
     """The column whose cells are the names of splits. One that only looks so is refused."""
+    free = [column for column in free if len({row[column] for _, row in table.rows[:1000]}) <= _MOST_SPLITS + 1]
     sure = [column for column in free if holds_splits(table, column, names)]
     doubtful = [column for column in free if _could_hold_splits(table, column, names)]
     if len({tuple(table.cells(column)) for column in sure}) == 1:
         return sure[0]
     for column in (*sure, *doubtful):
-        values = ", ".join(map(repr, sorted(set(table.cells(column)))[:5]))
-        remedy = f"Pass {table.option(split=column)}, with --split-of VALUE=SPLIT if need be, or --column split=none"
-        raise table.unclear(column, f"splits ({values})", remedy)
+        raise _unclear_column(table, column)
     return None
+
+
+def _unclear_column(table: Table, column: int) -> InputError:
+    values = ", ".join(map(repr, sorted(set(table.cells(column)))[:5]))
+    remedy = f"Pass {table.option(split=column)}, with --split-of VALUE=SPLIT if need be, or --column split=none"
+    return table.unclear(column, f"splits ({values})", remedy)
+
+
+def refuse_unused_columns(table: Table, roles: Roles, choices: Choices) -> None:
+    """Before splits are made: a column of a few values could be the user's own, in whatever words."""
+    if "split" in roles or "split" in table.settled(choices.columns):
+        return
+    for column, title in enumerate(table.header):
+        cells = table.cells(column)
+        if column in roles.values() or names_a_measure(title) or not built_like_splits(Counter(cells)):
+            continue
+        labels = table.cells(roles["label"]) if "label" in roles else []
+        if not len(set(zip(cells, labels, strict=False))) == len(set(labels)) == len(set(cells)):  # The labels again.
+            raise _unclear_column(table, column)
 
 
 def is_given(path: Path, names: SplitNames) -> bool:
@@ -87,13 +105,34 @@ def splits_of_files(paths: Sequence[Path], folder: Path, names: SplitNames) -> d
     return splits
 
 
-def split_of_cell(cell: str, place: str, names: SplitNames) -> str:
-    if (split := names.within(cell)) is None:
-        raise InputError(
-            f"{place}: the split must be train, val or test, not {cell!r}. "
-            f"Pass --split-of '{cell}=SPLIT', or name another column with --column split=NAME or split=none."
-        )
-    return split
+def require_plain_train(splits: Mapping[Path, str | None], sizes: Counter[Path], total: int, names: SplitNames) -> None:
+    """A name such as `not_train.csv` says more than train. It is believed only of the one list that has most videos."""
+    doubtful = names.doubtful({path.stem for path in splits})
+    training = [path for path, split in splits.items() if split == "train"]
+    for path in training:
+        if path.stem in doubtful and not is_given(path, names):
+            series = [other for other in training if unnumbered(other.stem) == unnumbered(path.stem)]
+            if series != training or 2 * sum(sizes[other] for other in series) < total:
+                raise InputError(
+                    f"The name of {path} says train and more, so it could be for training or not. "
+                    f"Pass --split-of '{path.name}=SPLIT', where SPLIT is train, val, test or unused."
+                )
+
+
+def splits_of_cells(cells: Sequence[tuple[str, str]], names: SplitNames) -> dict[str, str]:
+    """The split that each value of a column stands for, from (place, cell) pairs."""
+    places = {cell: place for place, cell in reversed(cells)}
+    doubtful, splits = names.doubtful(places), {}
+    for cell, place in reversed(places.items()):
+        if (split := names.within(cell)) is None or cell in doubtful:
+            fault = f"must be train, val or test, not {cell!r}" if cell else "is empty"
+            remedy = f"'{cell}=SPLIT'" if cell else "'=unused' to give such rows none, or '=train'"
+            raise InputError(
+                f"{place}: the split {fault}. "
+                f"Pass --split-of {remedy}, or name another column with --column split=NAME or split=none."
+            )
+        splits[cell] = split
+    return splits
 
 
 def unclear_split(path: Path, beside: Path) -> InputError:
@@ -110,7 +149,7 @@ def require_one_pool(labels_of: dict[Path, set[str]]) -> None:
     if len(labels) == len(set(labels)) == len(labels_of):
         return
     for first, other in itertools.pairwise(labels_of):
-        if re.sub(r"\d+", "", str(first)) != re.sub(r"\d+", "", str(other)):
+        if unnumbered(str(first)) != unnumbered(str(other)):
             raise unclear_split(other, first)
 
 
@@ -149,12 +188,30 @@ def _left_over(rows: list[Row], splits: dict[str, str | None], names: SplitNames
     return unused
 
 
+def _class_words(rows: list[Row], names: SplitNames) -> list[str]:
+    """The labels that sound like splits, but stand at one depth in the paths of their own videos and in no others."""
+    found = []
+    for label in {row.label for row in rows if row.label and names.mentioned(row.label)}:
+        wanted = set(words(label))
+        depths = {
+            row: [
+                depth for depth, name in enumerate(row.video.split("/")[:-1] or [row.video]) if wanted <= {*words(name)}
+            ]
+            for row in rows
+            if row.label
+        }
+        is_own = all(bool(own) == (row.label == label) for row, own in depths.items())
+        if is_own and len({depth for own in depths.values() for depth in own}) == 1:
+            found.append(label)
+    return found
+
+
 def splits_of_videos(rows: list[Row], folder: Path, choices: Choices) -> tuple[dict[str, str | None], list[str]]:
     """Each video's split, or None where nothing gives one, and notes on where they came from."""
     stated, videos = _stated_splits(rows), sorted({row.video for row in rows})
     splits: dict[str, str | None] = {video: row.split for video, row in stated.items()}
     sources = list(dict.fromkeys(str(row.file) for row in stated.values()))
-    names = choices.names.without({row.label for row in rows if row.label})  # Such folders are classes.
+    names = choices.names.without(_class_words(rows, choices.names))
     try:
         by_path = dict(zip(videos, folders.stated_splits(folder, videos, names), strict=True))
     except InputError:

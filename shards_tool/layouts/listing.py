@@ -23,6 +23,8 @@ class Entry:
     split_is_stated: bool = True  # If not, it is "train" only until splits are made.
 
     def in_splits(self, splits: tuple[str, ...]) -> "Entry":
+        if splits == self.sample.splits:
+            return self
         return replace(self, sample=replace(self.sample, splits=splits))
 
     @property

@@ -1,12 +1,13 @@
 """Lists of videos: CSV or TSV with a header, and the `path label` files of mmaction2 and pytorchvideo."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from shards_tool.choices import Choices
-from shards_tool.layouts import columns, folders, list_splits, list_times, text
+from shards_tool.layouts import columns, folders, list_splits, list_times, split_like, text
 from shards_tool.layouts.finder import Finder
 from shards_tool.layouts.list_splits import Row
 from shards_tool.layouts.listing import Entry, Listing, examples, group_in_name, settle_missing
@@ -39,9 +40,19 @@ def _rows(source: List, file_split: str | None, find: Finder, choices: Choices, 
     times = [role for role in ("start", "end", "duration") if role in roles]
     ticks = [list_times.ticks_per_second(table, roles[role], choices) for role in times]
     is_held_out = file_split not in (None, "train") and choices.names.exactly(table.path.stem) is not None
-    for place, cells in table.rows:
+    found = []
+    for place, cells in table.rows:  # Rows such as totals name no video, and their other cells mean nothing.
         row = {role: cells[column] for role, column in roles.items()}
-        split = list_splits.split_of_cell(row["split"], place, choices.names) if "split" in row else file_split
+        match find(row["path"], table.path.parent):
+            case []:
+                missing.append(f"{place}: there is no video {row['path']!r} in {find.folder}")
+            case [video]:
+                found.append((place, video, row))
+            case several:
+                raise InputError(f"{place}: {row['path']} could be {several[0]} or {several[1]}. Give its whole path.")
+    of_cell = list_splits.splits_of_cells([(place, r["split"]) for place, _, r in found if "split" in r], choices.names)
+    for place, video, row in found:
+        split = of_cell[row["split"]] if "split" in row else file_split
         if is_held_out and split == "train":
             raise InputError(
                 f"{place}: the row says train, and the file's name does not. "
@@ -49,21 +60,17 @@ def _rows(source: List, file_split: str | None, find: Finder, choices: Choices, 
             )
         span = None
         if any(row[role] for role in times):
+            in_one_cell = text.two_times(row["start"]) if roles["start"] == roles[times[1]] else None
+            start, stop = in_one_cell or (row["start"], row[times[1]])
             try:
-                span = text.span(row["start"], row[times[1]], place, ticks=ticks, is_duration="duration" in row)
+                span = text.span(start, stop, place, ticks=ticks, is_duration="duration" in row)
             except InputError as error:
                 raise InputError(f"{error} To pack whole videos, pass --column start=none.") from None
         label = _label(row["label"], place) if "label" in row else None
-        match find(row["path"], table.path.parent):
-            case []:
-                missing.append(f"{place}: there is no video {row['path']!r} in {find.folder}")
-            case [video]:
-                yield Row(video, span, label, split, row.get("group", ""), table.path, place)
-            case several:
-                raise InputError(f"{place}: {row['path']} could be {several[0]} or {several[1]}. Give its whole path.")
+        yield Row(video, span, label, split, row.get("group", ""), table.path, place)
 
 
-def _class_numbers(rows: list[Row], spellings: str | None) -> tuple[list[str], dict[str, int]]:
+def _class_numbers(rows: list[Row], choices: Choices) -> tuple[list[str], dict[str, int]]:
     """The classes, and the number of each label as written."""
     uses: dict[tuple[str, str], str] = {}
     for row in sorted(rows, key=lambda row: row.split != "train"):
@@ -75,14 +82,18 @@ def _class_numbers(rows: list[Row], spellings: str | None) -> tuple[list[str], d
         for label in (label for label, number in numbers.items() if number >= MAX_CLASSES):
             raise InputError(f"{places[label]}: the class number {label} is over the limit of {MAX_CLASSES:,}.")
         return list(map(str, range(max(numbers.values(), default=-1) + 1))), numbers
-    if (odd := [label for _, label in uses if label not in numbers and text.is_number(label)]) and (
-        2 * sum(map(text.is_number, places)) > len(places)
+    is_confirmed = any(choices.columns.get("label", ()))
+    if (
+        not is_confirmed
+        and (odd := [label for _, label in uses if label not in numbers and text.is_number(label)])
+        and (2 * sum(map(text.is_number, places)) > len(places))
     ):
         raise InputError(
             f"{places[odd[0]]}: the label {odd[0]} is a number, but no class number. "
-            "Name the classes' column with --column label=NAME, or pass --column label=none."
+            "Pass --column label=NAME, with this column if its values name classes or with another, "
+            "or --column label=none."
         )
-    spelled = class_spellings(uses, spellings)
+    spelled = class_spellings(uses, choices.spellings)
     classes = class_order(set(spelled.values()))
     numbers = {name: number for number, name in enumerate(classes)}
     return classes, {label: numbers[name] for label, name in spelled.items()}
@@ -105,7 +116,9 @@ def _clips(rows: list[Row], numbers: dict[str, int]) -> list[Row]:
 
 def _with_folder_labels(rows: list[Row], choices: Choices) -> list[Row]:
     """Rows of lists that have no labels take their class folder's name or, if other lists do, its label there."""
-    if "label" in choices.columns or {row.video for row in rows} == {r.video for r in rows if r.label is not None}:
+    if list(choices.columns.get("label", ())) == [None] or {row.video for row in rows} == {
+        r.video for r in rows if r.label is not None
+    }:
         return rows
     videos = sorted({row.video for row in rows})
     folder_of = dict(zip(videos, label_by_folders(videos, choices.names, choices.spellings).class_names, strict=True))
@@ -118,29 +131,46 @@ def _with_folder_labels(rows: list[Row], choices: Choices) -> list[Row]:
 
 
 def _check_columns_exist(lists: list[List], choices: Choices) -> None:
-    for role, name in choices.columns.items():
-        if name and not any(role in roles for _, roles in lists):
-            raise InputError(f"--column {role}={name}: the columns are {', '.join(lists[0].table.header)}.")
+    for role, names in choices.columns.items():
+        for name in filter(None, names):
+            if all(table.asked_for(name) is None for table, _ in lists):
+                raise InputError(f"--column {role}={name}: the columns are {', '.join(lists[0].table.header)}.")
 
 
-def read(lists: list[List], find: Finder, choices: Choices, *, skip_missing: bool, found: bool = False) -> Listing:
-    """`found` says that the lists lay in the folder, and were not named by the user."""
+def _check_nothing_is_held_out(
+    lists: list[List], rows: list[Row], splits: dict[str, str | None], choices: Choices
+) -> list[str]:
+    """Where no held-out split is known, refuse the columns and folders that could give one. Returns notes."""
+    if any(split not in (None, "train") for split in splits.values()):
+        return []
+    for one in lists:
+        list_splits.refuse_unused_columns(*one, choices)
+    labels = {row.video: row.label for row in rows if row.label and row.split is None}
+    return split_like.check_folders(labels, choices.names)
+
+
+def read(lists: list[List], find: Finder, choices: Choices, *, skip_missing: bool) -> Listing:
     _check_columns_exist(lists, choices)
     file_splits = list_splits.splits_of_files([table.path for table, _ in lists], find.folder, choices.names)
     missing: list[str] = []
     rows = [row for one in lists for row in _rows(one, file_splits[one.table.path], find, choices, missing)]
     missing_notes = settle_missing(missing, rows, skip_missing)
+    sizes = Counter(file for file, _ in {(row.file, row.video) for row in rows})
+    # Lists of paths alone are measured against the folder, of which they are a selection.
+    total = len({row.video for row in rows}) if any("label" in roles for _, roles in lists) else len(find.videos)
+    list_splits.require_plain_train(file_splits, sizes, total, choices.names)
     splits, split_notes = list_splits.splits_of_videos(rows, find.folder, choices)
     listed = {row.video for row in rows}
     unlisted = [video for video in find.videos if video not in listed]
     label_files = [str(table.path) for table, roles in lists if "label" in roles]
-    if found and not label_files and all(row.split not in (None, "train") and not row.span for row in rows):
+    if not label_files and all(row.split not in (None, "train") and not row.span for row in rows):
         # Lists that only say what to hold out leave the rest for training.
         rows += [Row(video, None, None, None, "", Path(), "") for video in unlisted]
         splits |= dict(zip(unlisted, folders.stated_splits(find.folder, unlisted, choices.names), strict=True))
         unlisted = []
     rows = _with_folder_labels(rows, choices)
-    classes, numbers = _class_numbers(rows, choices.spellings)
+    split_notes += _check_nothing_is_held_out(lists, rows, splits, choices)
+    classes, numbers = _class_numbers(rows, choices)
     groups = {row.video: row.group for row in rows if row.group}
 
     clips, entries = _clips(rows, numbers), []

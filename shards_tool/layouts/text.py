@@ -134,6 +134,15 @@ class Table:
         numbered = int(name) - 1 if name.isdecimal() and 0 < int(name) <= len(self.header) else None
         return numbered if (column := self.place_of([column_name(name)])) is None else column
 
+    def settled(self, asked: Mapping[str, Sequence[str | None]]) -> dict[str, int | None]:
+        """The roles that the user has settled for this list: with a column, or with None."""
+        roles = {}
+        for role, names in asked.items():
+            columns = (self.asked_for(name) for name in names if name)
+            if (column := next((c for c in columns if c is not None), None)) is not None or None in names:
+                roles[role] = column
+        return roles
+
     def place_of(self, aliases: Sequence[str]) -> int | None:
         """The column that has the first of these names to occur."""
         alias = next((alias for alias in aliases if alias in self.names), None)
@@ -145,18 +154,27 @@ class Table:
         return [(place, {name: row[column] for name, column in places.items()}) for place, row in self.rows]
 
 
-def read_cells(path: Path, is_header: Callable[[list[str]], bool]) -> Table | None:
-    """A CSV or TSV file, or None if none of its first rows is a header."""
+def read_cells(
+    path: Path,
+    is_header: Callable[[list[str]], bool],
+    *,
+    is_data: Callable[[list[str]], bool] = lambda _: False,
+    rows: int | None = None,
+) -> Table | None:
+    """A CSV or TSV file, or None if none of its first rows is a header. No header follows a row of data."""
     text = read(path)
     for separator in _SEPARATORS:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         first_rows = ([cell.strip() for cell in cells] for cells in itertools.islice(reader, _TITLE_ROWS))
         try:
-            header = next((cells for cells in first_rows if len(cells) > 1 and is_header(cells)), None)
+            above = itertools.takewhile(lambda cells: not is_data(cells), first_rows)
+            header = next((cells for cells in above if len(cells) > 1 and is_header(cells)), None)
         except csv.Error:
             continue
         if header is not None:
-            return Table(path, header, list(_rows(path, reader, list(map(column_name, header)))))
+            return Table(
+                path, header, list(itertools.islice(_rows(path, reader, list(map(column_name, header))), rows))
+            )
     return None
 
 
@@ -194,7 +212,7 @@ def is_number(text: str) -> bool:
 
 def whole_number(text: str) -> int | None:
     """The value of "7", of a spreadsheet's "7.0", or of NumPy's "7.0e+00"."""
-    if re.fullmatch(r"\d(\.\d+)?[eE]\+?0?\d", text) and float(text).is_integer():
+    if not text.isdecimal() and re.fullmatch(r"\d(\.\d+)?[eE]\+?0?\d", text) and float(text).is_integer():
         return int(float(text))
     match = _WHOLE_NUMBER.fullmatch(text)
     return int(match[1]) if match else None
@@ -204,8 +222,14 @@ def seconds(text: str) -> float | None:
     """A time in seconds or as [hours:]minutes:seconds, or None if it is neither."""
     if not (match := _TIME.fullmatch(text)):
         return None
-    hours, minutes, rest = (float(part.replace(",", ".")) for part in match.groups("0"))
-    return 3600 * hours + 60 * minutes + rest
+    hours, minutes, rest = match.groups("0")
+    return 3600 * float(hours) + 60 * float(minutes) + float(rest.replace(",", "."))
+
+
+def two_times(text: str) -> tuple[str, str] | None:
+    """The start and end in a cell such as `1.5-4` or `[1.5, 4]`."""
+    match = re.fullmatch(r"[\[(]?(\d[\d:.]*)\s*(?:-->|[-\u2013~; ]|, |,(?=.*[\])]))\s*(\d[\d:.]*)[\])]?", text)
+    return (match[1], match[2]) if match else None
 
 
 def span(
@@ -216,7 +240,7 @@ def span(
     for text, rate in zip((start, stop), ticks, strict=True):
         if (time := seconds(text)) is None:
             raise InputError(f"{place}: {text!r} is not a time. Write seconds, or hours:minutes:seconds.")
-        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        if "," in text and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
             raise InputError(f"{place}: the comma in {text} could mark thousands or decimals. Use a point, or no mark.")
         times.append(time if ":" in text else time / rate)
     first, last = round(times[0], 6), round(sum(times) if is_duration else times[1], 6)

@@ -18,7 +18,8 @@ _Assignments = dict[str, tuple[str, dict[int, str]]]
 
 
 def recognises(videos: list[str]) -> bool:
-    return 2 * sum(bool(UCF101_NAME.fullmatch(PurePosixPath(video).stem)) for video in videos) > len(videos)
+    stems = (video.rpartition("/")[2].rsplit(".", 1)[0] for video in videos)
+    return 2 * sum(bool(UCF101_NAME.fullmatch(stem)) for stem in stems) > len(videos)
 
 
 def holds_lists(files: dict[str, Path]) -> bool:

@@ -1,5 +1,6 @@
 """The splits of other programs' shards: from Energon's split file, or else from the shards' paths."""
 
+import contextlib
 import functools
 import logging
 import os
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from streamvid.errors import ShardError, StorageError
 from streamvid.folder import shared_start
-from streamvid.naming import UNUSED, SplitNames, telling_words, words
+from streamvid.naming import MAX_SPLITS, UNUSED, SplitNames, telling_words, unnumbered, words
 from streamvid.shards import patterns
 from streamvid.shards.index import Index, texts
 from streamvid.shards.remote import is_url
@@ -66,14 +67,26 @@ def _split_file_in(folder: _Parts, storage: Storage) -> _SplitFile | None:
     return None
 
 
+def _series(shard: str) -> str:
+    return unnumbered(shard.removesuffix(".tar"))
+
+
+def _says_nothing(folder: str) -> bool:
+    """As `part0`, `videos` and `lang=en` do."""
+    return not telling_words(folder) or ("=" in folder and not _NAMES.mentioned(folder))
+
+
 class _Paths:
     """Reads the paths of shards that are opened together."""
 
     def __init__(self, paths: list[_Parts], storage: Storage) -> None:
         self._inside = defaultdict[_Parts, set[str]](set)
+        self._shards = defaultdict[_Parts, set[str]](set)
         for path in paths:
+            self._shards[path[:-1]].add(_series(path[-1]))
             for depth in range(1, len(path) - 1):
                 self._inside[path[:depth]].add(path[depth])
+        self._twins = functools.cache(self._split_shards)
         self._marks = functools.cache(self._split_folders)
         self._split_file = functools.cache(functools.partial(_split_file_in, storage=storage))
 
@@ -86,6 +99,14 @@ class _Paths:
                 marks[name] = split
         return marks
 
+    def _split_shards(self, folder: _Parts) -> dict[str, str]:
+        """The series of shards in a folder that are splits, as shown by others that are opened too or lie on disk."""
+        series = set(self._shards[folder])
+        with contextlib.suppress(OSError):
+            if not is_url(folder[0]):
+                series.update(_series(path.name) for path in Path("/".join(folder) or "/").glob("*.tar"))
+        return _NAMES.twins(series)
+
     def listed(self, path: _Parts) -> tuple[_SplitFile, str] | None:
         """The nearest split file above a shard, and the shard's name in it."""
         depths = range(len(path) - 1, 0, -1)
@@ -96,10 +117,17 @@ class _Paths:
 
     def named(self, path: _Parts) -> str | None:
         """A folder far above a shard, such as `~/dev`, says nothing unless its neighbours show it to be a split."""
-        folders = list(path[1:-1])
-        while folders and re.search(r"\d", folders[-1]) and not telling_words(folders[-1]):
-            folders.pop()  # Such as `part0`.
-        own = _NAMES.mentioned(path[-1]) or (_NAMES.mentioned(folders[-1]) if folders else set())
+        folders, series = list(path[1:-1]), _series(path[-1])
+        passed = []
+        while folders and _says_nothing(folders[-1]):
+            passed.append(folders.pop())
+        nearest = folders[-1] if folders else ""
+        # Any project may keep a `data` or `shards` folder, and lie in `dev` or `my_test`.
+        is_far = any(name.isalpha() for name in passed)
+        if is_far and (_NAMES.exactly(nearest) is None or _NAMES.split_words(nearest) == ("dev",)):
+            nearest = ""
+        twin = self._twins(path[:-1]).get(series)
+        own = _NAMES.mentioned(series) or ({twin} if twin else _NAMES.mentioned(nearest))
         own = {"train"} if own == {"train", "val"} else own
         above = [self._marks(path[:depth]).get(path[depth]) for depth in range(len(path) - 2, 0, -1)]
         found = [split for split in (*sorted(own), *above) if split]
@@ -118,13 +146,36 @@ def _sample_split(source: bytes, split: str) -> str:
     return next((found for found in map(_NAMES.exactly, folders) if found not in (None, "train")), None) or split
 
 
+def _without_doubtful(paths: list[_Parts], named: list[str | None]) -> list[str | None]:
+    """Beside shards that are plainly for training, one such as `not_train-0.tar` names no split."""
+    doubtful = _NAMES.doubtful({_series(name) for path in paths for name in path[-2:]})
+    shared = len(shared_start([path[:-1] for path in paths]))
+    plain = [
+        None if split == "train" and doubtful.intersection(map(_series, path[shared:])) else split
+        for path, split in zip(paths, named, strict=True)
+    ]
+    return plain if "train" in plain else named
+
+
+def _warn_of_series(paths: list[_Parts]) -> None:
+    """A few series of shards are built like splits, in whatever language."""
+    shared = len(shared_start([path[:-1] for path in paths]))
+    series = sorted({"_".join(telling_words(_series("/".join(path[shared:])))) for path in paths})
+    if 1 < len(series) <= MAX_SPLITS:
+        logging.getLogger("streamvid").warning(
+            "The shards named %s are all taken for training. If some are held out, leave them out of the pattern, "
+            "or put train, val or test in their names.",
+            " and ".join(map(repr, series)),
+        )
+
+
 def assign(indexes: list[Index], storage: Storage) -> None:
     """Give each sample a split. Beside shards that are named `train`, no other shard is taken for training."""
     paths = [_parts(index.file) for index in indexes]
     reader = _Paths(paths, storage)
-    named = list(map(reader.named, paths))
+    named = _without_doubtful(paths, list(map(reader.named, paths)))
     training = list({path[:-1]: path for path, split in zip(paths, named, strict=True) if split == "train"}.values())
-    splits, unclear = [], {}
+    splits, unclear, unnamed = [], {}, []
     for index, path, split in zip(indexes, paths, named, strict=True):
         if listed := reader.listed(path):
             file, name = listed
@@ -132,11 +183,13 @@ def assign(indexes: list[Index], storage: Storage) -> None:
             keys = (re.sub(r"\.[^/]*$", "", source.decode(errors="surrogatepass")) for source in index.sources)
             splits += [UNUSED if f"{name}/{key}" in file.excluded else split for key in keys]
         elif split is None and not training:
+            unnamed.append(path)
             splits += [_sample_split(source, "train") for source in index.sources]
         else:
             if split is None:
                 unclear[split := _own_name(path, training[:100])] = index.file.name
             splits += [split] * len(index)
+    _warn_of_series(unnamed)
     for split, name in unclear.items():
         logging.getLogger("streamvid").warning("%s lies beside training shards, and has the split %r.", name, split)
     splits, start = SplitNames.settle(splits), 0

@@ -24,7 +24,9 @@ def write(folder, names, members=("a.mp4",)):
 @pytest.mark.parametrize(("name", "split"), [
     ("dev/0.tar", "val"), ("eval-0000.tar", "test"), ("test/part0/0.tar", "test"), ("testset/00/shard_1/0.tar", "test"),
     ("train/val-0.tar", "val"), ("holdout_0.tar", "test"), ("0.tar", "train"), ("dev/project/shards/0.tar", "train"),
-    ("test/train-0.tar", "train"),
+    ("test/train-0.tar", "train"), ("tst-0.tar", "test"), ("test/videos/0.tar", "test"), ("dev/data/0.tar", "train"),
+    ("split=test/lang=en/0.tar", "test"), ("split=train/lang=en/0.tar", "train"), ("latest-0.tar", "train"),
+    ("my_test/shards/0.tar", "train"),
 ])  # fmt: skip
 def test_a_shards_path_gives_its_split(tmp_path, name, split):
     assert sv.Dataset(write(tmp_path / "theirs", [name])).splits == {split: 1}
@@ -38,6 +40,24 @@ def test_a_far_folder_is_a_split_if_a_train_folder_lies_beside_it(tmp_path):
 def test_beside_train_shards_no_other_is_trained_on(tmp_path):
     paths = write(tmp_path / "theirs", ["train-0.tar", "unseen-0.tar", "unseen-1.tar"])
     assert sv.Dataset(paths).splits == {"train": 1, "unseen": 2}
+
+
+@pytest.mark.parametrize("form", ["ucf{}-0.tar", "ucf{}/0.tar", "{}clean_00.tar", "k{}/a/b/0.tar"])
+def test_a_split_word_within_a_word_counts_beside_its_twin(tmp_path, form):
+    train, test = write(tmp_path / "theirs", [form.format("train"), form.format("test")])
+    assert sv.Dataset(test).splits == {"test": 1} and sv.Dataset([train, test]).splits == {"train": 1, "test": 1}
+
+
+@pytest.mark.parametrize("form", ["{}-0.tar", "{}/0.tar"])
+def test_a_name_that_says_more_than_train_is_not_trained_on_beside_one_that_does_not(tmp_path, form):
+    paths = write(tmp_path / "theirs", [form.format("train"), form.format("not_train")])
+    assert sv.Dataset(paths).splits == {"train": 1, "not_train": 1}
+
+
+def test_series_of_shards_that_could_be_splits_are_warned_of(tmp_path, caplog):
+    paths = write(tmp_path / "theirs", ["treino-0.tar", "treino-1.tar", "teste-0.tar"])
+    assert sv.Dataset(paths[:2]).splits == {"train": 2} and not caplog.text
+    assert sv.Dataset(paths).splits == {"train": 3} and "'teste' and 'treino' are all taken" in caplog.text
 
 
 def test_a_members_folder_holds_it_out(tmp_path):

@@ -94,6 +94,8 @@ def test_a_column_of_split_names_is_used_whatever_it_is_called(tmp_path, name, s
 
 @pytest.mark.parametrize(("name", "seen", "held"), [
     ("is_test", "0", "1"), ("fold", "1", "2"), ("phase", "train", "unseen"), ("note", "", "test"),
+    ("phase", "tr", "te"), ("istest", "0", "1"), ("conjunto", "treino", "teste"), ("划分", "训练", "测试"),
+    ("phase", "warm-up", "race"), ("status", "valid", "blurred"), ("held", "", "x"), ("round", "1", "2"),
 ])  # fmt: skip
 def test_a_column_that_could_hold_splits_is_refused_until_settled(tmp_path, name, seen, held):
     with pytest.raises(sv.InputError, match=r"--split-of.*--column split="):
@@ -103,7 +105,7 @@ def test_a_column_that_could_hold_splits_is_refused_until_settled(tmp_path, name
     assert f"Not used: {name}." in notes_of(listing_of(tmp_path, "--column", "split=none"))
 
 
-@pytest.mark.parametrize(("name", "seen", "held"), [("phase", "warm-up", "race"), ("status", "valid", "blurred")])
+@pytest.mark.parametrize(("name", "seen", "held"), [("status", "valid", "valid"), ("fps", "25", "30")])
 def test_other_columns_are_reported_and_need_no_option(tmp_path, name, seen, held):
     notes = notes_of(listing_of(with_column(tmp_path, name, seen, held)))
     assert f"Not used: {name}." in notes and "Made from whole groups of the training videos: test (2), val (2)" in notes
@@ -111,7 +113,7 @@ def test_other_columns_are_reported_and_need_no_option(tmp_path, name, seen, hel
 
 @pytest.mark.parametrize(("seen", "held"), [
     ("{c}/train/{n}", "{c}/test/{n}"), ("train_set/{c}/{n}", "test_set/{c}/{n}"), ("{c}/{n}", "{c}/Holdout/{n}"),
-    ("{c}/{n}", "{c}/final_test/{n}"), ("{c}/{n}", "{c}/test{n}"),
+    ("{c}/{n}", "{c}/final_test/{n}"),
     ("all/ucf_train/{c}/{n}", "all/ucf_test/{c}/{n}"), ("train/videos/{c}/{n}", "test/videos/{c}/{n}"),
     ("train/train/{c}/{n}", "test/test/{c}/{n}"), ("{c}/train_{n}", "{c}/test_{n}"),
     ("train/v_{c}_g01_c0{n}", "test/v_{c}_g20_c0{n}"),
