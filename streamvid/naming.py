@@ -28,6 +28,7 @@ _JOINED = re.compile(rf"(?:{_FILLER})?({'|'.join(_WORDS)})(?:(?:{_FILLER})s?)*")
 _GLUED = re.compile("|".join(sorted(_WORDS, key=len, reverse=True)))
 _HINT = re.compile("|".join(word[:4] for word in _WORDS))
 MAX_SPLITS = 4  # More folders or values than this are not built like splits.
+MOST = 0.6  # A part with more than this share of the videos could be the training split.
 _IS_FILLER = re.compile(rf"(?:{_FILLER})s?")
 
 
@@ -73,7 +74,7 @@ def built_like_splits(counts: Counter[str]) -> bool:
     (_, first), (_, second) = counts.most_common(2)
     if second < max(2, 0.02 * counts.total()):
         return False
-    return len(set(map(unnumbered, counts))) > 1 or counts.keys() == {"0", "1"} or first > 0.6 * counts.total()
+    return len(set(map(unnumbered, counts))) > 1 or counts.keys() == {"0", "1"} or first > MOST * counts.total()
 
 
 def class_order(names: Iterable[str]) -> list[str]:

@@ -186,7 +186,8 @@ def _refuse_unnamed_labels(table: Table, free: list[int], *, has_labels: bool) -
         others = f" So could {', '.join(table.header[column] for column in found[1:])}." if found[1:] else ""
         raise InputError(
             f"{table.path}: no column is named label. If {table.header[found[0]]} holds the labels, "
-            f"pass {table.option(label=found[0])}; if none does, --column label=none.{others}"
+            f"pass {table.option(label=found[0])}; if splits, {table.option(split=found[0])}; "
+            f"if neither, --column label=none.{others}"
         )
 
 

@@ -46,8 +46,16 @@ class Finder:
         return {key: videos.pop() for key, videos in found.items() if len(videos) == 1 and len(key) >= _MIN_ID_LENGTH}
 
     def by_id(self, cell: str) -> str | None:
-        """The one video whose name starts or ends with a cell, as `abc123_000010_000020.mp4` does with `abc123`."""
-        return self._by_id.get(folded(cell))
+        """The one video whose name starts or ends with a cell, as `abc123_000010_000020.mp4` does with `abc123`.
+
+        A word that also names its folder is its class.
+        """
+        video = self._by_id.get(folded(cell))
+        return (
+            None
+            if video and folded(cell) in folded(video).split("/")[:-1] and not any(map(str.isdigit, cell))
+            else video
+        )
 
     def has(self, path: str) -> bool:
         return path in self._exact

@@ -65,7 +65,8 @@ def contents(path: Path, find: Finder, *, strict: bool = False, size: int = _HEA
     cells = {cell.strip() for cell in re.split(r"""[\r\n,;\t|"'<>]+""", content)}
     paths = [names for cell in cells if (names := list(filter(find.knows, text.possible_paths(cell))))]
     if strict:
-        paths = [n for n in paths if any(not (x.isdecimal() and len(x) < 4) and find(x, path.parent) for x in n)]
+        digits = 4 if SplitNames().exactly(path.stem) is None else 0  # In `test.txt`, even `7` names a video.
+        paths = [n for n in paths if any(not (x.isdecimal() and len(x) < digits) and find(x, path.parent) for x in n)]
     named, lines = len(paths), sum(bool(line.strip()) for line in content.splitlines())
     if not named and lines > 1 and re.search("[,;\t]", content.partition("\n")[0]):
         ids = {find.by_id(cell) for cell in cells if not cell.isdecimal()} - {None}

@@ -156,9 +156,7 @@ def read(lists: list[List], find: Finder, choices: Choices, *, skip_missing: boo
     rows = [row for one in lists for row in _rows(one, file_splits[one.table.path], find, choices, missing)]
     missing_notes = settle_missing(missing, rows, skip_missing)
     sizes = Counter(file for file, _ in {(row.file, row.video) for row in rows})
-    # Lists of paths alone are measured against the folder, of which they are a selection.
-    total = len({row.video for row in rows}) if any("label" in roles for _, roles in lists) else len(find.videos)
-    list_splits.require_plain_train(file_splits, sizes, total, choices.names)
+    list_splits.require_plain_train(file_splits, sizes, len(find.videos), choices.names)
     splits, split_notes = list_splits.splits_of_videos(rows, find.folder, choices)
     listed = {row.video for row in rows}
     unlisted = [video for video in find.videos if video not in listed]

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from shards_tool.layouts.listing import examples
 from streamvid import InputError
 from streamvid.folder import Folder, folder_of, subfolders
-from streamvid.naming import MAX_SPLITS, SplitNames, built_like_splits, class_key, unnumbered
+from streamvid.naming import MAX_SPLITS, MOST, SplitNames, built_like_splits, class_key, unnumbered
+
+_LOOSE = "."  # For the videos that lie beside the folders of a level, as `Class/1.mp4` does beside `Class/exam/`.
 
 
 def _shared(held: Mapping[str, set[str]]) -> list[str]:
@@ -31,15 +33,16 @@ def check_folders(labels: Mapping[str, str], names: SplitNames, classes: Sequenc
     """
     levels = defaultdict[int, dict[str, list[str]]](lambda: defaultdict(list))
     for video, label in labels.items():
-        for depth, name in enumerate(folder_of(video)):
+        for depth, name in enumerate((*folder_of(video), _LOOSE)):
             levels[depth][name].append(label)
     notes = []
     for level in levels.values():
         if len(level) <= MAX_SPLITS and _shared({name: set(own) for name, own in level.items()}):
             sizes = Counter({name: len(own) for name, own in level.items()})
+            folders = sorted(level.keys() - {_LOOSE})
             if built_like_splits(sizes) and not any(map(names.is_settled, [*level, *classes])):
-                raise _unclear(sorted(level), "hold videos of the same classes")
-            notes.append(f"Not used for labels or splits: the folders {examples(sorted(level), MAX_SPLITS)}.")
+                raise _unclear(folders, "share their classes with other videos")
+            notes.append(f"Not used for labels or splits: the folders {examples(folders, MAX_SPLITS)}.")
     return notes
 
 
@@ -58,8 +61,11 @@ def check_classes(videos: list[str], names: SplitNames) -> None:
                 f"Pass --split-of '{name}=SPLIT', or '{name}=none' if it is a class."
             )
     shared = _shared(held) if len(held) <= MAX_SPLITS else []
-    # Numbered folders of one video each are only that video's.
-    could_be_classes = shared and (len(set(map(unnumbered, shared))) > 1 or len(videos) > len(sizes))
+    series, tops = set(map(unnumbered, shared)), Counter(folder[len(top) :][:1] for folder in sizes.elements())
+    # A series such as `cam1` and `cam2` could be the classes if it is plain numbers, or one folder has most videos.
+    # But numbered folders of one video each are only that video's.
+    is_likely = (series == {""} or max(tops.values()) > MOST * len(videos)) and len(videos) > len(sizes)
+    could_be_classes = shared and (len(series) > 1 or is_likely)
     if could_be_classes and not any(
         names.is_settled(name) for one in held for name in (one, *inside.get((*top, one), ()))
     ):

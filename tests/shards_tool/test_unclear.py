@@ -147,6 +147,11 @@ def test_kinetics_ids_are_matched_once_the_user_says_so(real_data, tmp_path, nam
     assert labels_of(listing) == labels and in_split(listing, "val") == set(labels) and spans(listing) == {None}
 
 
+def test_a_table_of_classes_gives_no_ids(tmp_path):
+    labels = {"run/run_1.mp4": "run", "swim/swim_1.mp4": "swim"}
+    assert labels_of(listing_of(lay_out(tmp_path, labels, {"label_map.csv": "id,name\n0,run\n1,swim\n"}))) == labels
+
+
 def test_an_id_may_be_the_end_of_a_name(tmp_path):
     labels = {"v_ab-1.mp4": "run", "v_cd_2.mp4": "swim"}
     lay_out(tmp_path, labels, {"all.csv": "id,label\nab-1,run\ncd_2,swim\n"})
@@ -169,8 +174,15 @@ def test_folders_that_share_out_the_same_classes_could_be_splits(tmp_path, form,
     assert len(listing_of(tmp_path, "--split-of", f"{names[0]}=none").entries) == len(labels)
 
 
-def test_a_folder_that_holds_the_classes_beside_it_could_be_a_split(tmp_path):
-    held = clips("prueba/{c}/{n}", [9])
+def test_cameras_in_class_folders_are_reported_and_need_no_option(tmp_path):
+    labels = clips("{c}/cam1/{n}") | clips("{c}/cam2/{n}")
+    listing = listing_of(lay_out(tmp_path, labels))
+    assert labels_of(listing) == labels and "the folders cam1, cam2." in notes_of(listing)
+
+
+@pytest.mark.parametrize("form", ["prueba/{c}/{n}", "{c}/prueba/{n}"])
+def test_one_folder_with_videos_of_all_classes_could_be_a_split(tmp_path, form):
+    held = clips(form, [9])
     assert "'prueba=SPLIT'" in refusal(lay_out(tmp_path, SEEN | held))
     listing = listing_of(tmp_path, "--split-of", "prueba=test")
     assert in_split(listing, "test") == set(held) and labels_of(listing) == SEEN | held
