@@ -21,7 +21,7 @@ def _shared(held: Mapping[str, set[str]]) -> list[str]:
 
 def _unclear(folders: list[str], fact: str, otherwise: str = "they are not") -> InputError:
     return InputError(
-        f"The folders {' and '.join(folders)} {fact}, so they could be splits. "
+        f"Folders named {' and '.join(folders)} {fact}, so they could be splits. "
         f"Pass --split-of '{folders[0]}=SPLIT' for each, or '{folders[0]}=none' if {otherwise}."
     )
 

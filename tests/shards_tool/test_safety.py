@@ -13,6 +13,7 @@ import pytest
 import streamvid as sv
 from shards_tool import pack, prepare
 from shards_tool.__main__ import main
+from shards_tool.sources import Encoding
 from streamvid.shards import ShardFile, Staging
 from streamvid.video import container, scan
 from tests.support import videos
@@ -107,7 +108,7 @@ def test_the_machines_faults_are_not_blamed_on_the_video(clips, tmp_path, monkey
     entry = pack.Entry(next(clips.glob("apple/*")).relative_to(clips).as_posix(), None, "")
     monkeypatch.setattr("shards_tool.transcode._Clip", lambda *_: av.error.err_check(-code))
     with pytest.raises(sv.StreamvidError, match="the machine is at fault"):
-        prepare.Preparer(clips, 32, tmp_path)([entry])
+        prepare.Preparer(clips, Encoding(32), tmp_path)([entry])
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="no limit to set")
