@@ -98,8 +98,8 @@ def check_beside(used: list[List], find: Finder, names: SplitNames) -> list[Path
     """The files beside the folder that are about its videos. None is used unasked, nor are its splits ignored."""
     about, doubtful = [], []
     for path in label_files.beside(find, names):
-        found, is_named_so = label_files.contents(path, find, strict=True), says_so(path, names)
-        if found.videos and (is_named_so or found.is_list or 2 * found.videos >= len(find.videos)):
+        found = label_files.contents(path, find, strict=True, size=label_files.BESIDE_BYTES)
+        if found.videos and (says_so(path, names) or found.is_list or 2 * found.videos >= min(len(find.videos), 500)):
             about.append(path)
             is_named_split = (
                 names.mentioned(path.stem) or names.exactly(path.parent.name) or "split" in path.stem.lower()

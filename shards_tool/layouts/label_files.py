@@ -9,6 +9,7 @@ import mimetypes
 import os
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ PACKED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".x
 LABEL_NAME = re.compile(r"label|annot|split|truth", re.IGNORECASE)
 _UNREADABLE = (*TABLES, ".json", ".jsonl", ".yaml", ".yml", ".xml")
 _USUAL = (*_UNREADABLE, ".csv", ".tsv", ".txt", ".list", ".lst")
-_HEAD_BYTES, _GLANCE_BYTES = 1 << 22, 1 << 14
+_HEAD_BYTES, BESIDE_BYTES, _GLANCE_BYTES = 1 << 22, 1 << 17, 1 << 14
 _DEPTH = 3
 _MAX_BESIDE = 200  # Of the folders beside the packed one, of the folders in each, and of the files in them all.
 
@@ -62,14 +63,15 @@ def contents(path: Path, find: Finder, *, strict: bool = False, size: int = _HEA
     Without `strict`, a path's last part is enough. With it the whole path must fit, and a small number is no name.
     """
     content = _head(path, size).replace(b"\0", b"").decode("utf-8-sig", "replace").lstrip("\ufffd")
-    cells = {cell.strip() for cell in re.split(r"""[\r\n,;\t|"'<>]+""", content)}
+    cells = Counter(map(str.strip, re.split(r"""[\r\n,;\t|"'<>]+""", content)))
     paths = [names for cell in cells if (names := list(filter(find.knows, text.possible_paths(cell))))]
     if strict:
         digits = 4 if SplitNames().exactly(path.stem) is None else 0  # In `test.txt`, even `7` names a video.
         paths = [n for n in paths if any(not (x.isdecimal() and len(x) < digits) and find(x, path.parent) for x in n)]
     named, lines = len(paths), sum(bool(line.strip()) for line in content.splitlines())
     if not named and lines > 1 and re.search("[,;\t]", content.partition("\n")[0]):
-        ids = {find.by_id(cell) for cell in cells if not cell.isdecimal()} - {None}
+        # An id in several rows is that of a recording or a person, and not of one clip.
+        ids = {find.by_id(cell) for cell, rows in cells.items() if rows == 1 and not cell.isdecimal()} - {None}
         named = len(ids) if 2 * len(ids) > min(len(find.videos), lines) else 0
     short = (" ".join(w for w in words(cell) if w != "is") for cell in cells if len(cell) < 20 and "." not in cell)
     return Contents(named, 2 * named >= lines > 0, set(short) if strict else set())

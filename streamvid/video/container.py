@@ -86,6 +86,9 @@ def open_video(file: BinaryIO) -> Iterator[av.VideoStream]:
         if error.errno not in _MACHINE_FAULTS:
             _check_declared_size(file)
         raise blame(error, "it is damaged or not a video") from None
+    except VideoError:
+        _check_declared_size(file)
+        raise
 
 
 def check_frame_count(count: int) -> None:

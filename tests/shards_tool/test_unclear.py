@@ -118,6 +118,13 @@ def test_lists_that_cannot_be_read_are_refused(tmp_path, name, content):
     assert labels_of(listing_of(folder, "--no-annotations")) == ALL
 
 
+def test_a_table_of_the_recordings_that_clips_came_from_is_no_list_of_them(tmp_path):
+    cuts = [f"P0{n}_01_{n}0_{n}9.mp4" for n in range(4)]
+    rows = "".join(f"P0{n},P0{n}_01,{start}\n" for n in range(4) for start in range(3))
+    lay_out(tmp_path, files={"annotations/train.csv": f"participant,recording,start\n{rows}"})
+    assert in_split(listing_of(lay_out(tmp_path / "clips", cuts)), "train") == set(cuts)
+
+
 def test_what_else_lies_in_and_beside_class_folders_needs_no_option(tmp_path):
     sums = "".join(f"{'0' * 32}  {video}\n" for video in ALL)
     litter = {"README.md": "# Ours\n\nSee\nrun/r0.mp4\nfirst.\n", "LICENSE": "MIT", "MD5SUMS": sums}
