@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from shards_tool.frames import series
 from shards_tool.layouts import text
 from shards_tool.layouts.finder import Finder
 from streamvid.folder import folder_of, is_video, subfolders
@@ -119,10 +120,10 @@ def inside(find: Finder, names: SplitNames) -> list[Path]:
 
 
 def _without_videos(folder: Path) -> list[Path]:
-    """The files near the top of a folder. None if it holds videos, since they are then another dataset's."""
+    """The files near the top of a folder. None if it holds videos or frames, which make it another dataset."""
     near = []
     for root, below, files in itertools.islice(os.walk(folder), _MAX_BESIDE):
-        if any(map(is_video, files)):
+        if any(map(is_video, files)) or any(len(pictures) > 1 for pictures in series(files).values()):
             return []
         below[:] = sorted(name for name in below if name[0] != ".")
         if len(Path(root).relative_to(folder).parts) < 2:
