@@ -11,8 +11,7 @@ from pathlib import Path
 from benchmarks import commands, gpu, kernels, loading, report, scale, sources, studies
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Row, cores
-from streamvid import InputError, cli
-from streamvid.feed import resolve_device
+from streamvid import InputError, cli, resolve_device
 
 _DOCS = Path(__file__).parent.parent / "docs"
 

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 import streamvid as sv
-from benchmarks import eager_flow, oracles
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Row, race, seconds
 from streamvid import ops
-from train.ranks import Ranks
-from train.recipes import PRESETS, Recipe
-from train.stepper import Stepper
+from tests.support import eager_flow, oracles
+from train.engine.ranks import Ranks
+from train.engine.stepper import Stepper
+from train.recipes import Recipe, presets_of
 
 Contender = tuple[int, Callable[[], object]]
 
@@ -130,7 +130,7 @@ def _training(work: str, recipe: Recipe, shards: Path, device: torch.device, tar
 
 
 def training(inputs: Inputs, device: torch.device) -> Iterator[Row]:
-    presets = {name: recipes["paper" if device.type == "cuda" else "small"] for name, recipes in PRESETS.items()}
+    presets = {name: presets_of(name)["paper" if device.type == "cuda" else "small"] for name in ("tcdc", "chunks")}
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
     else:

@@ -12,11 +12,11 @@ from sklearn.cluster import KMeans
 from torch import Tensor
 
 import streamvid as sv
-from benchmarks import oracles
 from benchmarks.inputs import Inputs, frames_of
 from benchmarks.measure import Row, race
 from streamvid import ops
-from streamvid.transforms.ego import path_points
+from streamvid.outputs.chunks import path_points
+from tests.support import oracles
 
 
 def _tuned_dual_tvl1() -> Any:

@@ -16,13 +16,14 @@ import torch
 from sklearn.cluster import KMeans
 
 import streamvid as sv
-from benchmarks import decoders, oracles
+from benchmarks import decoders
 from benchmarks.inputs import Inputs
 from benchmarks.kernels import FLOW_PEERS, opencv_flows
 from benchmarks.measure import Row, cores, race
 from streamvid import transforms as T
-from streamvid.dataset import open_video
+from streamvid.shards import open_stored
 from streamvid.video import Selection
+from tests.support import oracles
 from train import synthetic
 
 SIZE = (128, 171)
@@ -47,11 +48,11 @@ def epoch(loader: sv.Loader) -> tuple[int, Any]:
     """
 
     def run() -> None:
-        workers: Any = loader._workers
-        if not workers._count:
+        if loader._workers == 0:
             loader.set_epoch(0)
         for _ in loader:
             pass
+        workers: Any = loader._current_feed().workers
         while workers._count and workers._replies._data_queue.qsize() < workers._replies._tasks_outstanding:
             time.sleep(0.001)
 
@@ -64,7 +65,7 @@ def _decoder_alone(loader: sv.Loader) -> tuple[int, Any]:
     jobs = []
     for batch in loader:
         for index, numbers in zip(batch.indices.tolist(), batch.frame_indices.tolist(), strict=True):
-            video, table = open_video(loader.dataset.location(index))
+            video, table = open_stored(loader.dataset.location(index))
             jobs.append((Selection(table, numbers), io.BytesIO(video.read())))
     return len(jobs), lambda: [deque(selection.decode(video), 0) for selection, video in jobs]
 

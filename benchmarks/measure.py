@@ -12,7 +12,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 _ROUNDS = 5
-_LEAST_SECONDS = 0.15  # A quicker call is repeated within its round.
+_MIN_SECONDS = 0.15  # A quicker call is repeated within its round.
 
 
 class Rate(NamedTuple):
@@ -47,7 +47,7 @@ def seconds(work: Callable[[], object]) -> float:
 def _repeats(work: Callable[[], object]) -> int:
     """Warm up, and say how many calls make a round. The first call may also have loaded a kernel."""
     taken = seconds(work)
-    return max(round(_LEAST_SECONDS / (seconds(work) if taken < 1 else taken)), 1)
+    return max(round(_MIN_SECONDS / (seconds(work) if taken < 1 else taken)), 1)
 
 
 def race(contenders: Mapping[str, tuple[int, Callable[[], object]]], rounds: int = _ROUNDS) -> dict[str, Rate]:

@@ -16,9 +16,8 @@ import streamvid as sv
 from benchmarks.inputs import Inputs
 from benchmarks.loading import TWO_STREAM, epoch, make_loader
 from benchmarks.measure import Row, seconds
-from streamvid.shards import Sample, ShardFile, Stamp, shard_name
+from streamvid.shards import Sample, ShardFile, Stamp, shard_name, video_facts
 from streamvid.video import scan
-from streamvid.writer import video_facts
 from train import synthetic
 
 

@@ -15,7 +15,7 @@ from benchmarks import decoders
 from benchmarks.inputs import Inputs
 from benchmarks.loading import SAMPLERS, SIZE, against_decoders, epoch, make_loader
 from benchmarks.measure import Row, race, seconds
-from benchmarks.server import serving
+from tests.support.server import serving
 
 
 def _serve(folder: Path, connection: Any) -> None:

@@ -20,15 +20,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import streamvid as sv
-from benchmarks import oracles
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Row, race
 from streamvid import ops
 from streamvid import transforms as T
 from streamvid.machine import usable_cores
+from tests.support import oracles
 from train import evaluate, run, synthetic
 from train.models.tcdc import TCDConv
-from train.recipes import PRESETS
+from train.recipes import presets_of
 
 
 def _train_and_test(shards: Path, options: Sequence[object]) -> dict[str, Any]:
@@ -127,7 +127,7 @@ def operator(inputs: Inputs) -> Iterator[Row]:
         return F.conv3d(clips, layer.weight, padding=1) - layer.theta * F.conv3d(clips, adjacent)
 
     def stepper(theta: float, literal: bool = False) -> Any:
-        recipe = dataclasses.replace(PRESETS["tcdc"]["paper"], streams="flow", theta=theta)  # type: ignore[call-arg]
+        recipe = dataclasses.replace(presets_of("tcdc")["paper"], streams="flow", theta=theta)  # type: ignore[call-arg]
         model = recipe.model({"class": [""] * 101}, []).placed(torch.device("cpu"))
         for layer in model.modules() if literal else ():
             if isinstance(layer, TCDConv):

@@ -9,7 +9,7 @@ from typing import Any
 
 from shards_tool import pack_options
 from streamvid import cli
-from streamvid.machine import usable_cores
+from streamvid.cli import usable_cores
 
 
 def _pack(options: argparse.Namespace) -> None:

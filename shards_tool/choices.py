@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from streamvid.naming import SplitNames
+from streamvid.labels import SplitNames
 
 
 @dataclass(frozen=True)

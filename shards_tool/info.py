@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from streamvid.cli import printable
-from streamvid.shards import Patterns, read_indexes
+from streamvid.shards import read_indexes
+from streamvid.storage import Patterns
 
 
 def _spread(values: np.ndarray) -> dict[str, float]:

@@ -16,12 +16,10 @@ from shards_tool.layouts.listing import scrambled
 from shards_tool.prepare import Preparer, Ready, prepare_in_order
 from shards_tool.salvage import Staged, Versions, index_of, record_inputs, salvage
 from shards_tool.sources import Encoding, version_of
-from shards_tool.transcode import BYTES_PER_SECOND_AND_SIDE_SQUARED
 from streamvid import InputError, VideoError
 from streamvid.cli import printable
-from streamvid.shards import ShardFile, Staging, Stamp, shard_name
-from streamvid.shards.format import VERSION
-from streamvid.writer import SHARD_BYTES
+from streamvid.shards import SHARD_BYTES, VERSION, ShardFile, Staging, Stamp, shard_name
+from streamvid.video import BYTES_PER_SECOND_AND_SIDE_SQUARED
 
 DEFAULT_SHARDS = 100
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from shards_tool.choices import Choices
 from streamvid import cli
-from streamvid.machine import usable_cores
-from streamvid.naming import UNUSED, SplitNames
+from streamvid.cli import usable_cores
+from streamvid.labels import UNUSED, SplitNames
 
 _SPLITS = {"train": "train", "val": "val", "test": "test", "unused": UNUSED, "none": None}
 _ROLES = ("path", "label", "split", "group", "start", "end", "duration")

@@ -4,9 +4,12 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+
+_MAX_WINDOWS_WORKERS = 61
 
 
 def _follow_parent() -> None:
@@ -25,6 +28,7 @@ def _follow_parent() -> None:
 def worker_pool(workers: int) -> Iterator[ProcessPoolExecutor]:
     """If the block ends early, the work in progress is not waited for."""
     others = set(multiprocessing.active_children())
+    workers = min(workers, _MAX_WINDOWS_WORKERS) if sys.platform == "win32" else workers
     with ProcessPoolExecutor(max(workers, 1), initializer=_follow_parent) as pool:
         try:
             yield pool

@@ -9,16 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from shards_tool.frames import write_movie
 from shards_tool.layouts import Entry
 from shards_tool.layouts.listing import scrambled
 from shards_tool.pool import worker_pool
 from shards_tool.sources import Encoding, content_at
-from shards_tool.transcode import WHOLE, transcode
 from streamvid import StreamvidError, VideoError
-from streamvid.shards import VideoFacts
-from streamvid.video import damage_note, scan
-from streamvid.writer import video_facts
+from streamvid.shards import VideoFacts, video_facts
+from streamvid.video import WHOLE, damage_note, scan, transcode, write_movie
 
 # Errors in opening a source that are about that file. Any other is the machine's, and could hit a good video.
 _FILE_FAULTS = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ELOOP)

@@ -9,9 +9,7 @@ from pathlib import Path
 from shards_tool.layouts import Entry
 from shards_tool.sources import Encoding
 from streamvid import ShardError
-from streamvid.dataset import open_video
-from streamvid.shards import Index, Sample, ShardFile, Staging, describe, read_index
-from streamvid.writer import video_facts
+from streamvid.shards import Index, Sample, ShardFile, Staging, describe, open_stored, read_index, video_facts
 
 _INPUTS = "inputs.json"
 
@@ -24,7 +22,7 @@ class Staged:
     row: int
 
     def copy_to(self, shard: ShardFile, sample: Sample, extension: str) -> None:
-        video, table = open_video(self.index.location(self.row))
+        video, table = open_stored(self.index.location(self.row))
         source_content = None if self.index.contents is None else int(self.index.contents[self.row, 1])
         shard.add(sample, video, extension, video_facts(table), source_content)
 

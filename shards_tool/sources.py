@@ -8,13 +8,13 @@ from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
 
-from shards_tool import frames
 from streamvid import InputError
-from streamvid.folder import is_video, no_videos, walk
+from streamvid.labels import is_video, no_videos, walk
 from streamvid.shards import content_of
-from streamvid.writer import file_version
+from streamvid.storage import file_version
+from streamvid.video import Picture, series
 
-_MOST_ENDINGS = 12
+_MAX_ENDINGS = 12
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ class Sources(NamedTuple):
     def ignored_note(self, used: list[Path]) -> list[str]:
         """`used` are those of the other files that turned out to hold labels."""
         counts = (self.others - Counter(path.suffix.lower() for path in used)).most_common()
-        shown = ", ".join(f"{count:,} {ending or 'with no ending'}" for ending, count in counts[:_MOST_ENDINGS])
-        rest = sum(count for _, count in counts[_MOST_ENDINGS:])
+        shown = ", ".join(f"{count:,} {ending or 'with no ending'}" for ending, count in counts[:_MAX_ENDINGS])
+        rest = sum(count for _, count in counts[_MAX_ENDINGS:])
         return (
             [f"Ignored, since they are not videos: {shown}{f' and {rest:,} more' if rest else ''}."] if counts else []
         )
 
 
-def _one_series(folder: Path, prefix: str, found: dict[str, list[frames.Picture]]) -> set[str]:
+def _one_series(folder: Path, prefix: str, found: dict[str, list[Picture]]) -> set[str]:
     if not prefix:
         raise InputError(
             f"{folder} itself holds numbered pictures. Pack the folder above, or move them into one below."
@@ -63,7 +63,7 @@ def find_sources(folder: Path, encoding: Encoding) -> Sources:
     for prefix, names in listed:
         taken = set(filter(is_video, names))
         videos += [prefix + name for name in taken]
-        if not taken and (found := frames.series(names, encoding.frames)):
+        if not taken and (found := series(names, encoding.frames)):
             if encoding.fps and (prefix or len(listed) == 1):
                 taken = _one_series(folder, prefix, found)
                 of_frames.append(prefix[:-1])
@@ -84,7 +84,7 @@ def find_sources(folder: Path, encoding: Encoding) -> Sources:
 
 
 def _pictures(folder: Path) -> list[Path]:
-    found = frames.series(os.listdir(folder))  # noqa: PTH208
+    found = series(os.listdir(folder))  # noqa: PTH208
     return [folder / picture.name for pictures in found.values() for picture in pictures]
 
 

@@ -7,8 +7,7 @@ from typing import Any
 from tqdm import tqdm
 
 from streamvid import Dataset, InputError, ShardError
-from streamvid.dataset import open_video
-from streamvid.shards import Location, describe
+from streamvid.shards import Location, describe, open_stored
 
 
 def _relative_path(description: dict[str, Any], location: Location) -> PurePosixPath:
@@ -38,7 +37,7 @@ def unpack(data: Dataset, out: Path) -> None:
         partial = target.with_name(f".{number}.part")
         try:
             with partial.open("wb") as file:
-                shutil.copyfileobj(open_video(location)[0], file, 1 << 23)
+                shutil.copyfileobj(open_stored(location)[0], file, 1 << 23)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

@@ -9,20 +9,9 @@ from tqdm import tqdm
 from shards_tool.pool import worker_pool
 from streamvid import ShardError, StreamvidError, VideoError
 from streamvid.cli import printable
-from streamvid.dataset import open_video
-from streamvid.shards import (
-    Location,
-    Patterns,
-    Stamp,
-    check_framing,
-    describe,
-    expand,
-    read_index,
-    read_indexes,
-    shard_name,
-)
-from streamvid.video import audit, damage_note
-from streamvid.video.colour import BT2020
+from streamvid.shards import Location, Stamp, check_framing, describe, open_stored, read_index, read_indexes, shard_name
+from streamvid.storage import Patterns, expand
+from streamvid.video import BT2020, audit, damage_note
 
 
 class _Checked(NamedTuple):
@@ -35,7 +24,7 @@ class _Checked(NamedTuple):
 def _check_sample(location: Location, decode: bool, *, format_1: bool) -> str:
     """Returns a note on damage that the video had before it was packed."""
     metadata = describe(location)["metadata"]
-    video, table = open_video(location)
+    video, table = open_stored(location)
     while video.read(1 << 23):
         pass
     if decode:

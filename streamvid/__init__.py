@@ -7,13 +7,14 @@ from streamvid.errors import InputError, ShardError, StateError, StreamvidError,
 
 if TYPE_CHECKING:
     from streamvid import ops, transforms
-    from streamvid.batch import Batch
-    from streamvid.dataset import Dataset
-    from streamvid.loader import Loader
+    from streamvid.data.dataset import Dataset
+    from streamvid.data.writer import ShardWriter
+    from streamvid.loading.batch import Batch
+    from streamvid.loading.loader import Loader
+    from streamvid.loading.process import resolve_device
+    from streamvid.loading.stages import Stages
     from streamvid.sampling import Bursts, Clip, EveryFrame, Sampler, Segments
-    from streamvid.shards import Storage
-    from streamvid.stages import Stages
-    from streamvid.writer import ShardWriter
+    from streamvid.storage import Storage
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,17 +35,19 @@ __all__ = [
     "StreamvidError",
     "VideoError",
     "ops",
+    "resolve_device",
     "transforms",
 ]
 
 # Names are imported on first use, so that packing never waits for torch.
 _HOMES = {
-    "Batch": "batch",
-    "Dataset": "dataset",
-    "Loader": "loader",
-    "ShardWriter": "writer",
-    "Stages": "stages",
-    "Storage": "shards",
+    "Batch": "loading.batch",
+    "Dataset": "data.dataset",
+    "Loader": "loading.loader",
+    "ShardWriter": "data.writer",
+    "Stages": "loading.stages",
+    "Storage": "storage",
+    "resolve_device": "loading.process",
 }
 
 

@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from streamvid.errors import StreamvidError
+from streamvid.machine import usable_cores
+
+__all__ = ["Parser", "number", "positive", "printable", "run", "usable_cores"]
 
 # Control codes, marks that turn the direction of text, and the bytes of names that are not UTF-8.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -14,17 +14,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from streamvid import __version__, feed, ops
+from streamvid import __version__, ops
 from streamvid import transforms as T
-from streamvid.assemble import assemble
-from streamvid.dataset import Dataset, open_video
+from streamvid.data.dataset import Dataset
 from streamvid.errors import StreamvidError
-from streamvid.messages import Request, Wanted
+from streamvid.loading.collator import Collator
+from streamvid.loading.decoder import FETCHED_AHEAD
+from streamvid.loading.items import Item
+from streamvid.loading.process import resolve_device
+from streamvid.loading.workers import default_workers
 from streamvid.ops import cuda
 from streamvid.sampling import Bursts, Plan, Segments
-from streamvid.transforms.pipeline import Pipeline
-from streamvid.upload import Upload
-from streamvid.worker import Decoder
 
 _SAMPLES = 16
 # A call of each op on frames (4, 3, H, W), and the mean difference from the CPU that is allowed.
@@ -68,29 +68,26 @@ def _find_limit(data: Dataset, device: torch.device) -> None:
     """Time each stage alone, on the paper pipeline that suits the labels."""
     ego = "verb" in data.label_classes
     outputs = {"chunks": T.EgoChunks()} if ego else {"flow": T.Flow(), "rank": T.RankPool()}
-    pipeline = Pipeline(256 if ego else 128, [T.RandomCrop(224) if ego else T.CornerCrop(112)], outputs)
-    decoder = Decoder(Bursts(8, 6) if ego else Segments(16), pipeline.framing, 0, True, planes=device.type == "cuda")
+    sampler, size, crop = (Bursts(8, 6), 256, T.RandomCrop(224)) if ego else (Segments(16), 128, T.CornerCrop(112))
+    collator = Collator(sampler, size=size, transforms=[crop], outputs=outputs, shuffle=True)
     samples = next(Plan(len(data), _SAMPLES, shuffle=True, seed=time.time_ns()).steps(0)).samples
-    request = Request(0, [Wanted(row, sample, data.location(sample)) for row, sample in enumerate(samples)])
-
-    def read() -> None:
-        for wanted in request.wanted:
-            job = decoder.plan(0, wanted.sample, *open_video(wanted.location))
-            for start, stop in job.selection.byte_ranges() or [(0, wanted.location.video_size)]:
-                job.video.seek(start)
-                job.video.read(stop - start)
+    decoder, items = collator.decoder(device), [Item(row, 0, n, data.location(n)) for row, n in enumerate(samples)]
 
     def derive() -> None:
-        assemble(Upload(reply.groups, device).take(), decoder, pipeline, 0, lambda _: {}, [True] * len(samples))
+        collator.collate(collator.send(groups, device), {})
+
+    def read() -> None:
+        for item in items:
+            with item.noting_failure():
+                decoder.open(item)[1].prefetched()
 
     reading, _ = _timed(read, device)
-    for _, error in decoder[request].failures:  # Also loads the kernels.
-        raise error
-    decoding, reply = _timed(lambda: decoder[request], device)
+    groups = decoder(items)
+    derive()  # This loads the kernels, and raises any fault.
+    decoding, groups = _timed(lambda: decoder(items), device)
     decoder.close()
-    derive()
-    workers = max(feed.default_workers(), 1)
-    readers = workers * (feed.FETCHED_AHEAD if data.is_remote else 1)
+    workers = max(default_workers(), 1)
+    readers = workers * (FETCHED_AHEAD if data.is_remote else 1)
     seconds = {"storage": reading / readers, "decode": decoding / workers, "transforms": _timed(derive, device)[0]}
     print(f"Samples per second for {' and '.join(outputs)}, from {len(samples)} samples, scaled to {workers} workers:")
     for stage, taken in seconds.items():
@@ -107,8 +104,8 @@ def _find_limit(data: Dataset, device: torch.device) -> None:
 def examine(device_name: str, shards: list[str]) -> None:
     versions = (f"{name} {metadata.version(name)}" for name in ("torch", "av", "numba", "numpy"))
     print(", ".join(itertools.chain([f"streamvid {__version__}", f"Python {platform.python_version()}"], versions)))
-    print(f"FFmpeg {av.ffmpeg_version_info}; {feed.default_workers()} workers, {torch.get_num_threads()} threads")
-    device = feed.resolve_device(device_name)
+    print(f"FFmpeg {av.ffmpeg_version_info}; {default_workers()} workers, {torch.get_num_threads()} threads")
+    device = resolve_device(device_name)
     if device.type == "cuda":
         print(f"Device: {device}, {torch.cuda.get_device_name(device)}, CUDA {torch.version.cuda}")
         if fault := cuda.cupy_fault():

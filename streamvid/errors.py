@@ -1,4 +1,9 @@
-"""The errors that bad input raises. Their messages are written for the user."""
+"""The errors that bad input raises, and checks of arguments. Their messages are written for the user."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
 
 
 class StreamvidError(Exception):
@@ -7,6 +12,24 @@ class StreamvidError(Exception):
 
 class InputError(StreamvidError, ValueError):
     """An argument, a folder or a label file cannot be used as it is."""
+
+
+class InputTypeError(InputError, TypeError):
+    """An argument is of the wrong type."""
+
+
+class InputIndexError(InputError, IndexError):
+    """A number lies outside a dataset or a video."""
+
+
+class InputKeyError(InputError, KeyError):
+    """A name is not among a batch's outputs or a dataset's columns."""
+
+    __str__ = Exception.__str__  # KeyError would put the message in quotes.
+
+
+class InputFileError(InputError, FileNotFoundError):
+    """A file that an argument names does not exist."""
 
 
 class ShardError(StreamvidError):
@@ -22,11 +45,53 @@ class VideoError(StreamvidError):
 
 
 class StateError(StreamvidError):
-    """A saved loader state or checkpoint does not fit what it is loaded into."""
+    """A saved loader state or checkpoint does not fit what it is loaded into, or an iterator is stale."""
 
 
-def require_positive(**values: int) -> None:
-    """Raise InputError unless every named value is a whole number of at least 1."""
+def _shown(value: object) -> str:
+    return text if len(text := repr(value)) <= 80 else f"a {type(value).__name__}"
+
+
+def require_type(kinds: Any, wanted: str, /, **values: object) -> None:
+    """Raise InputTypeError unless every named value is of these kinds, which `wanted` puts in words."""
     for name, value in values.items():
-        if not hasattr(value, "__index__") or value < 1:
-            raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
+        if not isinstance(value, kinds):
+            raise InputTypeError(f"{name} must be {wanted}, not {_shown(value)}.")
+
+
+def require_whole(low: float = -math.inf, /, **values: Any) -> None:
+    """Raise InputError unless every named value is a whole number of at least `low`."""
+    for name, value in values.items():
+        is_whole = isinstance(value, numbers.Integral) or (hasattr(value, "__index__") and not value.ndim)
+        if not is_whole or value < low:
+            wanted = "a whole number" + (f" of at least {low}" if low > -math.inf else "")
+            raise (InputError if is_whole else InputTypeError)(f"{name} must be {wanted}, not {_shown(value)}.")
+
+
+def require_positive(**values: Any) -> None:
+    require_whole(1, **values)
+
+
+def require_between(low: float, high: float, /, **values: Any) -> None:
+    """Raise InputError unless every named value is a number from `low` to `high`."""
+    require_type(numbers.Real, "a number", **values)
+    for name, value in values.items():
+        if not low <= value <= high:
+            wanted = f"from {low:g} to {high:g}" if high < math.inf else f"at least {low:g}"
+            raise InputError(f"{name} must be {wanted}, not {value}.")
+
+
+def require_above_zero(high: float = math.inf, /, **values: Any) -> None:
+    """Raise InputError unless every named value is a number above 0 and at most `high`."""
+    require_type(numbers.Real, "a number", **values)
+    for name, value in values.items():
+        if not 0 < value <= high:
+            wanted = f"above 0 and at most {high:g}" if high < math.inf else "positive"
+            raise InputError(f"{name} must be {wanted}, not {value}.")
+
+
+def require_one_of(choices: Collection[str], /, **values: object) -> None:
+    for name, value in values.items():
+        if not isinstance(value, str) or value not in choices:
+            kind = InputError if isinstance(value, str) else InputTypeError
+            raise kind(f"{name} must be one of {', '.join(choices)}, not {_shown(value)}.")

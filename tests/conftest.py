@@ -9,7 +9,7 @@ from hypothesis import settings
 
 import streamvid as sv
 from shards_tool.__main__ import main as shards_tool
-from streamvid.ops import backend, cuda
+from streamvid.ops import cuda, dispatch
 from streamvid.video import nvdec
 from tests.support import cuda_host, videos
 from tests.support.commands import succeeds
@@ -70,10 +70,10 @@ def with_cuda_kernels(request):
         with contextlib.ExitStack() as stack:
             if request.param == "host":
                 patch = stack.enter_context(pytest.MonkeyPatch.context())
-                patch.setattr(backend, "uses_cuda", lambda _: True)
+                patch.setattr(dispatch, "uses_cuda", lambda _: True)
                 patch.setattr(cuda, "_run", cuda_host.run_on_host)
-            return backend._moved(
-                op(*backend._moved(args, "cpu" if request.param == "host" else "cuda"), **options), "cpu"
+            return dispatch._moved(
+                op(*dispatch._moved(args, "cpu" if request.param == "host" else "cuda"), **options), "cpu"
             )
 
     if request.param == "host" and not shutil.which("g++"):

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from numba.core import caching
 
-from streamvid import cli, jit
+from streamvid import cli
+from streamvid._kernels import jit
 from tests.support.commands import fails, succeeds
 
 SCRIPTS = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]["scripts"]

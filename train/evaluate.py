@@ -44,7 +44,7 @@ def _parser() -> cli.Parser:
 
 
 def _evaluate(options: argparse.Namespace) -> None:
-    from train.evaluation import evaluate
+    from train.scoring.report import evaluate
 
     evaluate(options)
 

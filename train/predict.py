@@ -11,8 +11,8 @@ from train import options as shared
 
 def _predict(options: argparse.Namespace) -> None:
     import streamvid as sv
-    from train import ranks as job
-    from train.ensemble import Ensemble
+    from train.engine import ranks as job
+    from train.scoring.ensemble import Ensemble
 
     data = sv.Dataset.of_files(options.videos)
     with job.join(options.device) as ranks:

@@ -12,9 +12,9 @@ def _parser() -> cli.Parser:
     parser = cli.Parser.of("train.run", "Train a model on shards. Also runs under torchrun.")
     shared.add_stream(parser)
     parser.add_argument(
-        "--recipe", choices=("tcdc", "chunks"), help="the paper to follow (default: what the labels call for)"
+        "--recipe", metavar="NAME", help="tcdc, chunks, or one that you register (default: what the labels call for)"
     )
-    parser.add_argument("--preset", choices=("paper", "small"), help="small suits a CPU (default: paper)")
+    parser.add_argument("--preset", metavar="NAME", help="paper, or small for a CPU (default: paper)")
     parser.add_argument("--out", type=Path, metavar="DIR", help="the run's folder (default: runs/RECIPE-PRESET)")
     start = parser.add_mutually_exclusive_group()
     start.add_argument(
@@ -108,7 +108,7 @@ def _parser() -> cli.Parser:
 
 
 def _train(options: argparse.Namespace) -> None:
-    from train.launch import launch
+    from train.engine.launch import launch
 
     launch(options)
 

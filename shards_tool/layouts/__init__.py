@@ -6,17 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from shards_tool.choices import Choices
-from shards_tool.layouts import discovery, epic, folders, hmdb51, label_files, lists, text, ucf101, unseen_classes
+from shards_tool.layouts import discovery, epic, folders, hmdb51, label_files, lists, ucf101, unseen_classes
 from shards_tool.layouts.earlier import Earlier
 from shards_tool.layouts.finder import Finder
 from shards_tool.layouts.listing import Entry, Listing, examples
 from shards_tool.layouts.splitting import with_splits
 from shards_tool.sources import Encoding, find_sources
 from streamvid import InputError
+from streamvid.labels import files_by_name, folder_with_lists
 
 __all__ = ["Earlier", "Entry", "Listing", "read_folder"]
 
-_MOST_NAMED = 20
+_MAX_NAMED = 20
 _NUMBERED_FOLD = re.compile(r"(split|fold|list)_?\d", re.IGNORECASE)  # An official fold in another program's form.
 
 
@@ -26,7 +27,7 @@ def _is_ucf101(find: Finder, choices: Choices) -> bool:
 
 
 def _by_official_lists(lists: Path, find: Finder) -> Listing:
-    files = text.files_by_name(lists)
+    files = files_by_name(lists)
     if ucf101.holds_lists(files):
         return ucf101.read(find.folder, find.videos, lists)
     if hmdb51.holds_lists(files, find.videos):
@@ -36,8 +37,8 @@ def _by_official_lists(lists: Path, find: Finder) -> Listing:
 
 def _find_official_lists(find: Finder, choices: Choices) -> Path | None:
     if _is_ucf101(find, choices):
-        return text.find_lists(find.folder, ucf101.holds_lists)
-    found = text.find_lists(find.folder, lambda files: hmdb51.holds_lists(files, find.videos))
+        return folder_with_lists(find.folder, ucf101.holds_lists)
+    found = folder_with_lists(find.folder, lambda files: hmdb51.holds_lists(files, find.videos))
     return None if found and folders.has_splits(find.folder, find.videos, choices.names) else found
 
 
@@ -120,7 +121,7 @@ def read_folder(
         raise InputError(f"--split-of names {unmatched[0]!r}, which is no folder, list or value that was read.")
     used = {path.resolve() for path in listing.files}
     if unused := [str(path) for path in files if path.resolve() not in used]:
-        listing = dataclasses.replace(listing, notes=[*listing.notes, f"Not used: {examples(unused, _MOST_NAMED)}."])
+        listing = dataclasses.replace(listing, notes=[*listing.notes, f"Not used: {examples(unused, _MAX_NAMED)}."])
     unseen = unseen_classes.check(listing, choices)
     ignored = sources.ignored_note([path for path in used if path.is_relative_to(folder.resolve())])
     listing = dataclasses.replace(listing, notes=[*sources.notes, *listing.notes, *unseen, *ignored])

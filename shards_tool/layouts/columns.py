@@ -8,11 +8,21 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from shards_tool.choices import Choices
-from shards_tool.layouts import list_splits, list_times, text
+from shards_tool.layouts import list_splits, list_times
 from shards_tool.layouts.finder import Finder
-from shards_tool.layouts.text import Roles, Table, names_a_measure
 from streamvid import InputError
-from streamvid.folder import is_video
+from streamvid.labels import (
+    Roles,
+    Table,
+    column_name,
+    is_number,
+    is_video,
+    names_a_measure,
+    parse_seconds,
+    path_rows,
+    read_cells,
+    whole_number,
+)
 
 NAMES = {
     role: names.split()
@@ -30,40 +40,40 @@ NAMES = {
 def read_list(path: Path, find: Finder, choices: Choices) -> Table:
     """A list with or without a header. Without one, the first column is `path` and the others are numbered."""
     asked = {
-        role: [text.column_name(name) for name in names if name and not name.isdecimal()]
+        role: [column_name(name) for name in names if name and not name.isdecimal()]
         for role, names in choices.columns.items()
     }
     known = set(itertools.chain(*NAMES.values(), *asked.values()))
 
     def header_with(wanted: set[str]) -> Callable[[list[str]], bool]:
         def fits(cells: list[str]) -> bool:
-            others = [cell for cell in cells if text.column_name(cell) not in known]
+            others = [cell for cell in cells if column_name(cell) not in known]
             return (
                 len(others) < len(cells)
-                and bool(wanted.intersection(map(text.column_name, cells)))
+                and bool(wanted.intersection(map(column_name, cells)))
                 and not any(is_video(cell) or (find.knows(cell) and not cell.isdecimal()) for cell in others)
             )
 
         return fits
 
     for wanted in {*NAMES["path"], *asked.get("path", ())}, known:
-        if table := text.read_cells(path, header_with(wanted)):
+        if table := read_cells(path, header_with(wanted)):
             return table
     return _with_unknown_header(path, find) or _without_header(path, find, choices)
 
 
 def _with_unknown_header(path: Path, find: Finder) -> Table | None:
     """A header in any words: a row without numbers, above the first that names a video."""
-    table = text.read_cells(
+    table = read_cells(
         path,
-        lambda cells: sum(map(bool, cells)) > 1 and not any(map(text.is_number, cells)),
+        lambda cells: sum(map(bool, cells)) > 1 and not any(map(is_number, cells)),
         is_data=lambda cells: any(is_video(cell) or find.knows(cell) for cell in cells),
         rows=0,
     )
     if table is None:
         return None
     try:
-        table = text.read_cells(path, table.header.__eq__)
+        table = read_cells(path, table.header.__eq__)
     except InputError:  # It was a title.
         return None
     naming = [c for c in range(len(table.header)) if any(map(find.knows, table.cells(c)))] if table else []
@@ -72,7 +82,7 @@ def _with_unknown_header(path: Path, find: Finder) -> Table | None:
 
 
 def _without_header(path: Path, find: Finder, choices: Choices) -> Table:
-    rows = [(place, [video, *cells]) for place, video, cells in text.path_rows(path, find.knows)]
+    rows = [(place, [video, *cells]) for place, video, cells in path_rows(path, find.knows)]
     numbers = [(place, [video, *" ".join(cells).split()]) for place, (video, *cells) in rows]
     if rows and all(len(row) == 3 and row[1].isdecimal() and row[2].isdecimal() for _, row in numbers):
         named = (video for _, row in rows for video in find(row[0], path.parent))
@@ -121,10 +131,10 @@ def names_videos(table: Table, columns: Iterable[int], find: Finder) -> bool:
 def kind_of(cells: list[str]) -> str:
     """What a column's cells look like: "classes", "counts" (whole numbers that do not start at 0 or 1) or "other"."""
     distinct = set(cells) - {"", "-1"}
-    if distinct and all(text.whole_number(cell) is not None for cell in distinct):
-        numbers = {text.whole_number(cell) or 0 for cell in distinct}
+    if distinct and all(whole_number(cell) is not None for cell in distinct):
+        numbers = {whole_number(cell) or 0 for cell in distinct}
         return "classes" if min(numbers) <= 1 and max(numbers) <= 3 * len(numbers) else "counts"
-    numeric = sum(text.is_number(cell) or text.seconds(cell) is not None for cell in distinct)
+    numeric = sum(is_number(cell) or parse_seconds(cell) is not None for cell in distinct)
     if not distinct or 2 * numeric > len(distinct):
         return "other"
     is_prose = statistics.median(len(cell.split()) for cell in distinct) > 3

@@ -5,10 +5,21 @@ from collections import Counter, defaultdict
 from pathlib import Path, PurePosixPath
 
 from shards_tool.choices import Choices
-from shards_tool.layouts import columns, list_splits, text
+from shards_tool.layouts import columns, list_splits
 from shards_tool.layouts.listing import Entry, Listing, settle_missing
 from streamvid import InputError
-from streamvid.naming import SplitNames
+from streamvid.labels import (
+    Row,
+    SplitNames,
+    Table,
+    column_name,
+    files_by_name,
+    folder_with_lists,
+    parse_span,
+    read_cells,
+    read_table,
+    whole_number,
+)
 from streamvid.shards import Sample
 
 SHORT_SIDE = 256
@@ -35,23 +46,23 @@ def find_annotations(folder: Path, videos: list[str], files: list[Path]) -> list
     """The official files in or beside a folder of recordings that are named like P01_01.MP4, and their like in it."""
     if not any(re.fullmatch(r"p\d\d_\d{2,3}", PurePosixPath(video).stem.lower()) for video in videos):
         return []
-    if lists := text.find_lists(folder, lambda files: any(map(_OFFICIAL.fullmatch, files))):
-        return [path for name, path in text.files_by_name(lists).items() if _OFFICIAL.fullmatch(name)]
+    if lists := folder_with_lists(folder, lambda files: any(map(_OFFICIAL.fullmatch, files))):
+        return [path for name, path in files_by_name(lists).items() if _OFFICIAL.fullmatch(name)]
     return [path for path in files if path.suffix.lower() == ".csv" and recognises(path)]
 
 
 def _is_header(cells: list[str]) -> bool:
-    return any(text.column_name(cell) in _NAMES[:-1] for cell in cells)
+    return any(column_name(cell) in _NAMES[:-1] for cell in cells)
 
 
 def recognises(path: Path) -> bool:
     """A list of one's own may have `video_id` and times too, but no column for an action's id, verb or noun."""
-    names = set(table.names if (table := text.read_cells(path, _is_header, rows=0)) else ()) & set(_NAMES)
+    names = set(table.names if (table := read_cells(path, _is_header, rows=0)) else ()) & set(_NAMES)
     return len(names) >= 3 and bool(names & set(_NAMES[3:-1]))
 
 
 def _class_file(label: str, prefix: str, folders: list[Path]) -> Path | None:
-    found = (text.files_by_name(folder).get(f"{prefix}{label}_classes.csv") for folder in folders)
+    found = (files_by_name(folder).get(f"{prefix}{label}_classes.csv") for folder in folders)
     return next(filter(None, found), None)
 
 
@@ -59,9 +70,9 @@ def _class_names(label: str, count: int, path: Path | None) -> list[str]:
     """From the official class file, if there is one. Otherwise a class is named by its number."""
     names = dict(enumerate(map(str, range(count))))
     if path:
-        table = text.read_table(path, {"number": ("id", f"{label}_id"), "name": ("key", "class_key")}, "name")
+        table = read_table(path, {"number": ("id", f"{label}_id"), "name": ("key", "class_key")}, "name")
         for place, row in table[1] if table else []:
-            if (number := text.whole_number(row.get("number", ""))) not in names:
+            if (number := whole_number(row.get("number", ""))) not in names:
                 raise InputError(f"{place}: expected a class number below {count}.")
             names[number] = row["name"]
     return list(names.values())
@@ -70,16 +81,16 @@ def _class_names(label: str, count: int, path: Path | None) -> list[str]:
 def _labels(row: dict[str, str], counts: dict[str, int], place: str) -> dict[str, int]:
     labels = {}
     for label, count in counts.items() if row.get("verb_class") or row.get("noun_class") else ():
-        number = text.whole_number(row[f"{label}_class"])
+        number = whole_number(row[f"{label}_class"])
         if number is None or number >= count:
             raise InputError(f"{place}: {label}_class must be a number below {count}, not {row[f'{label}_class']!r}.")
         labels[label] = number
     return labels
 
 
-def _checked_rows(path: Path, choices: Choices) -> tuple[str, list[text.Row], list[str]]:
+def _checked_rows(path: Path, choices: Choices) -> tuple[str, list[Row], list[str]]:
     """The column that names the file's actions, its rows, and a note on its columns."""
-    table = text.read_cells(path, _is_header) or text.Table(path, [], [])
+    table = read_cells(path, _is_header) or Table(path, [], [])
     header = table.names
     id_column = "uid" if "uid" in header else "narration_id"
     labelled = {"verb_class", "noun_class", "verb", "noun"} & set(header)
@@ -99,7 +110,7 @@ def _checked_rows(path: Path, choices: Choices) -> tuple[str, list[text.Row], li
     return id_column, table.named_rows(places), columns.report(table, places)
 
 
-def _file_splits(tables: dict[Path, list[text.Row]], folder: Path, names: SplitNames) -> dict[Path, str]:
+def _file_splits(tables: dict[Path, list[Row]], folder: Path, names: SplitNames) -> dict[Path, str]:
     """A file that names no split is `test` if it has no labels, and `train` if no other file could be."""
     named = list_splits.splits_of_files(list(tables), folder, names)
     sizes = Counter({path: len(rows) for path, rows in tables.items() if named[path] in (None, "train")})
@@ -136,8 +147,8 @@ def read(folder: Path, videos: list[str], annotations: list[Path], choices: Choi
             split = of_cell[row["split"]] if "split" in row else file_splits[path]
             is_older_test = (column, split) == ("uid", "test")
             test_set = {"test_set": "unseen" if "s2" in path.stem.lower() else "seen"} if is_older_test else {}
-            span, labels = text.span(row["start_timestamp"], row["stop_timestamp"], place), _labels(row, counts, place)
-            action = str(text.whole_number(row[column]) or row[column])
+            span, labels = parse_span(row["start_timestamp"], row["stop_timestamp"], place), _labels(row, counts, place)
+            action = str(whole_number(row[column]) or row[column])
             if not action or place_of.setdefault(action, place) != place:
                 raise InputError(
                     f"{place}: the {column} {action!r} is empty, or is used again after {place_of.get(action)}."

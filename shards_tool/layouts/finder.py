@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
-from streamvid.naming import folded
+from streamvid.labels import folded
 
 _MIN_ID_LENGTH = 3
 

@@ -7,11 +7,20 @@ from shards_tool.choices import Choices
 from shards_tool.layouts import split_like
 from shards_tool.layouts.listing import UCF101_NAME, Entry, Listing, examples, group_in_name
 from streamvid import InputError
-from streamvid.folder import FolderLabels, folder_of, label_by_folders, splits_by_folders
-from streamvid.naming import UNUSED, SplitNames, class_order, could_name_a_split, words
+from streamvid.labels import (
+    UNUSED,
+    FolderLabels,
+    SplitNames,
+    class_order,
+    could_name_a_split,
+    folder_of,
+    label_by_folders,
+    splits_by_folders,
+    words,
+)
 from streamvid.shards import Sample
 
-_MOST_NAMED = 10
+_MAX_NAMED = 10
 
 
 def _split_of_root(folder: Path, videos: list[str], names: SplitNames) -> str | None:
@@ -118,7 +127,7 @@ def read(folder: Path, videos: list[str], choices: Choices) -> Listing:
         sample = Sample(video, {"class": numbers[name]} if name else {}, (UNUSED if by_folder == UNUSED else split,))
         entries.append(Entry(video, sample, group_in_name(video), split_is_stated=mark is not None))
     notes = [
-        f"Labels from {source}: {examples(found.classes, _MOST_NAMED)}."
+        f"Labels from {source}: {examples(found.classes, _MAX_NAMED)}."
         if found.classes
         else "No list or folder gives labels."
     ]

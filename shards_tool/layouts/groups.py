@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shards_tool.layouts.listing import Entry, examples
 from shards_tool.sources import content_at, version_of
-from streamvid.folder import folder_of, shared_start
+from streamvid.labels import folder_of, shared_start
 
 
 class Contents:

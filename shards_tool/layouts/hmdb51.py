@@ -3,10 +3,9 @@
 import re
 from pathlib import Path, PurePosixPath
 
-from shards_tool.layouts import text
 from shards_tool.layouts.listing import Entry, Listing, coverage_notes
 from streamvid import InputError
-from streamvid.naming import class_order
+from streamvid.labels import class_order, files_by_name, path_rows
 from streamvid.shards import Sample
 
 _LIST = re.compile(r"(?P<action>.+)_test_split(?P<fold>[1-9])\.txt")
@@ -20,10 +19,10 @@ def holds_lists(files: dict[str, Path], videos: list[str]) -> bool:
 
 def read(videos: list[str], lists: Path) -> Listing:
     splits_of: dict[tuple[str, str], dict[int, str]] = {}
-    for name, path in text.files_by_name(lists).items():
+    for name, path in files_by_name(lists).items():
         if not (kind := _LIST.fullmatch(name)):
             continue
-        for place, clip, cells in text.path_rows(path):
+        for place, clip, cells in path_rows(path):
             if len(cells) != 1 or cells[0] not in _SPLITS:
                 raise InputError(f"{place}: expected 0 (unused), 1 (train) or 2 (test) after {clip}.")
             splits = splits_of.setdefault((kind["action"], PurePosixPath(clip).stem.lower()), {})
@@ -43,5 +42,5 @@ def read(videos: list[str], lists: Path) -> Listing:
         entries.append(Entry(video, sample, f"{action}/{stem.rsplit(f'_{action}_', 1)[0]}"))
     notes = [f"Labels from the class folders, and splits from {lists}."]
     notes += coverage_notes(len(splits_of.keys() & keys), len(splits_of))
-    files = [path for name, path in text.files_by_name(lists).items() if _LIST.fullmatch(name)]
+    files = [path for name, path in files_by_name(lists).items() if _LIST.fullmatch(name)]
     return Listing("hmdb51", entries, {"class": classes}, notes, files=files, is_official=True)

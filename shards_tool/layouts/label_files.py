@@ -14,11 +14,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from shards_tool.frames import series
-from shards_tool.layouts import text
 from shards_tool.layouts.finder import Finder
-from streamvid.folder import folder_of, is_video, subfolders
-from streamvid.naming import SplitNames, words
+from streamvid.labels import SplitNames, folder_of, is_video, names_a_measure, possible_paths, subfolders, words
+from streamvid.video import series
 
 TABLES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet", ".feather", ".pkl", ".mat", ".npy", ".npz", ".h5")
 PACKED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -42,7 +40,7 @@ def is_unreadable(path: Path) -> bool:
 
 def says_so(path: Path, names: SplitNames) -> bool:
     """Whether a file's name says that it holds labels or a split."""
-    return bool(LABEL_NAME.search(path.stem) or names.mentioned(path.stem)) and not text.names_a_measure(path.stem)
+    return bool(LABEL_NAME.search(path.stem) or names.mentioned(path.stem)) and not names_a_measure(path.stem)
 
 
 def _head(path: Path, size: int) -> bytes:
@@ -65,7 +63,7 @@ def contents(path: Path, find: Finder, *, strict: bool = False, size: int = _HEA
     """
     content = _head(path, size).replace(b"\0", b"").decode("utf-8-sig", "replace").lstrip("\ufffd")
     cells = Counter(map(str.strip, re.split(r"""[\r\n,;\t|"'<>]+""", content)))
-    paths = [names for cell in cells if (names := list(filter(find.knows, text.possible_paths(cell))))]
+    paths = [names for cell in cells if (names := list(filter(find.knows, possible_paths(cell))))]
     if strict:
         digits = 4 if SplitNames().exactly(path.stem) is None else 0  # In `test.txt`, even `7` names a video.
         paths = [n for n in paths if any(not (x.isdecimal() and len(x) < digits) and find(x, path.parent) for x in n)]

@@ -11,11 +11,10 @@ from typing import NamedTuple
 from shards_tool.choices import Choices
 from shards_tool.layouts import folders
 from shards_tool.layouts.listing import examples
-from shards_tool.layouts.text import Roles, Table, names_a_measure
 from streamvid import InputError
-from streamvid.naming import UNUSED, SplitNames, built_like_splits, unnumbered, words
+from streamvid.labels import UNUSED, Roles, SplitNames, Table, built_like_splits, names_a_measure, unnumbered, words
 
-_MOST_SPLITS = 20
+_MAX_SPLITS = 20
 
 
 class Row(NamedTuple):
@@ -33,7 +32,7 @@ class Row(NamedTuple):
 def holds_splits(table: Table, column: int, names: SplitNames) -> bool:
     values = set(table.values(column))
     is_status = {value.lower() for value in values} == {"valid"}
-    return 0 < len(values) <= _MOST_SPLITS and not is_status and names.among(values).keys() == values
+    return 0 < len(values) <= _MAX_SPLITS and not is_status and names.among(values).keys() == values
 
 
 def has_two_splits(table: Table, column: int, choices: Choices) -> bool:
@@ -43,7 +42,7 @@ def has_two_splits(table: Table, column: int, choices: Choices) -> bool:
 def _could_hold_splits(table: Table, column: int, names: SplitNames) -> bool:
     """Whether its name speaks of splits, or some of its cells are held out, or most are train."""
     counts, title = Counter(table.cells(column)), table.header[column]
-    if not 1 < len(counts) <= _MOST_SPLITS:
+    if not 1 < len(counts) <= _MAX_SPLITS:
         return False
     if re.search("split|subset|partition|fold$", table.title(column)) or (names.mentioned(title) and len(counts) <= 3):
         return True
@@ -54,7 +53,7 @@ def _could_hold_splits(table: Table, column: int, names: SplitNames) -> bool:
 
 def split_column(table: Table, free: Sequence[int], names: SplitNames) -> int | None:
     """The column whose cells are the names of splits. One that only looks so is refused."""
-    free = [column for column in free if len({row[column] for _, row in table.rows[:1000]}) <= _MOST_SPLITS + 1]
+    free = [column for column in free if len({row[column] for _, row in table.rows[:1000]}) <= _MAX_SPLITS + 1]
     sure = [column for column in free if holds_splits(table, column, names)]
     doubtful = [column for column in free if _could_hold_splits(table, column, names)]
     if len({tuple(table.cells(column)) for column in sure}) == 1:

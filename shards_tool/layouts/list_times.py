@@ -10,11 +10,9 @@ from typing import cast
 import av
 
 from shards_tool.choices import Choices
-from shards_tool.layouts import text
 from shards_tool.layouts.finder import Finder
-from shards_tool.layouts.text import Roles, Table, names_a_measure
 from streamvid import InputError, VideoError
-from streamvid.naming import words
+from streamvid.labels import Roles, Table, names_a_measure, parse_seconds, two_times, whole_number, words
 from streamvid.video import open_video
 
 _TIME_NAMES = {
@@ -57,7 +55,7 @@ def _length(path: Path) -> float:
 
 def _times_and_lengths(table: Table, column: int, roles: Roles, find: Finder) -> list[tuple[float, float]]:
     """For the first few rows, the number in a column and the seconds of the video."""
-    rows = ((text.seconds(row[column]), row[roles["path"]]) for _, row in table.rows)
+    rows = ((parse_seconds(row[column]), row[roles["path"]]) for _, row in table.rows)
     found = ((time, video) for time, path in rows if time is not None for video in find(path, table.path.parent))
     return [(time, _length(find.folder / video)) for time, video in itertools.islice(found, _PROBED_VIDEOS)]
 
@@ -74,7 +72,7 @@ def _could_be_span(table: Table, pair: tuple[int, int], roles: Roles, find: Find
     """Whether two columns always rise from the first to the second, and by their size or repeats could be times."""
     if any(names_a_measure(table.header[column]) or not _holds_times(table, column) for column in pair):
         return False
-    rows = [(row[roles["path"]], text.seconds(row[pair[0]]), text.seconds(row[pair[1]])) for _, row in table.rows]
+    rows = [(row[roles["path"]], parse_seconds(row[pair[0]]), parse_seconds(row[pair[1]])) for _, row in table.rows]
     spans = [(video, start, end) for video, start, end in rows if start is not None and end is not None]
     if not spans or any(start >= end for _, start, end in spans):
         return False
@@ -90,15 +88,15 @@ def _could_be_start(table: Table, column: int, before_duration: bool) -> bool:
     if names_a_measure(table.header[column]) or not _holds_times(table, column):
         return False
     cells = table.values(column)[:_PROBED_ROWS]
-    if not all(time is not None and time < _MAX_TIME for time in map(text.seconds, cells)):
+    if not all(time is not None and time < _MAX_TIME for time in map(parse_seconds, cells)):
         return False
-    is_exact = any(":" in cell or (before_duration and text.whole_number(cell) is None) for cell in cells)
+    is_exact = any(":" in cell or (before_duration and whole_number(cell) is None) for cell in cells)
     return is_exact or any(map(_OF_TIME.fullmatch, words(table.header[column])))
 
 
 def _holds_spans(table: Table, column: int) -> bool:
     cells = table.values(column)[:_PROBED_ROWS]
-    spans = [[text.seconds(time) or 0 for time in pair] for pair in map(text.two_times, cells) if pair]
+    spans = [[parse_seconds(time) or 0 for time in pair] for pair in map(two_times, cells) if pair]
     return 2 * sum(start < end for start, end in spans) > len(cells) and not names_a_measure(table.header[column])
 
 
@@ -130,7 +128,7 @@ def _require_clip_times(table: Table, times: Roles, roles: Roles, find: Finder, 
     known = _TIME_NAMES["start"], _OF_A_CLIP, _OF_TIME
     others = [w for w in words(table.header[start]) if not any(p.fullmatch(w) for p in known)]
     is_odd = any(not _OTHER_UNITS.search(w) and not _TIME_NAMES["start"].search(w) for w in others)
-    if is_odd and all(text.whole_number(cell) is not None for cell in table.values(start)):
+    if is_odd and all(whole_number(cell) is not None for cell in table.values(start)):
         raise table.unclear(start, "the start of a clip, or of something else", f"{confirm}, or --column start=none")
     ticks = ticks_per_second(table, start, choices)
     late = [time / ticks > length for time, length in _times_and_lengths(table, start, roles, find)]

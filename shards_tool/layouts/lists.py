@@ -7,21 +7,32 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shards_tool.choices import Choices
-from shards_tool.layouts import columns, folders, list_splits, list_times, split_like, text
+from shards_tool.layouts import columns, folders, list_splits, list_times, split_like
 from shards_tool.layouts.finder import Finder
 from shards_tool.layouts.list_splits import Row
 from shards_tool.layouts.listing import Entry, Listing, examples, group_in_name, settle_missing
 from streamvid import InputError
-from streamvid.folder import MAX_CLASSES, label_by_folders
-from streamvid.naming import SplitNames, class_order, class_spellings
+from streamvid.labels import (
+    MAX_CLASSES,
+    Roles,
+    SplitNames,
+    Table,
+    class_order,
+    class_spellings,
+    is_number,
+    label_by_folders,
+    parse_span,
+    two_times,
+    whole_number,
+)
 from streamvid.shards import Sample
 
 SHORT_SIDE = 256  # For clips that are cut out, and so have to be encoded again.
 
 
 class List(NamedTuple):
-    table: text.Table
-    roles: text.Roles
+    table: Table
+    roles: Roles
 
 
 def open_lists(paths: Sequence[Path], find: Finder, choices: Choices) -> list[List]:
@@ -60,10 +71,10 @@ def _rows(source: List, file_split: str | None, find: Finder, choices: Choices, 
             )
         span = None
         if any(row[role] for role in times):
-            in_one_cell = text.two_times(row["start"]) if roles["start"] == roles[times[1]] else None
+            in_one_cell = two_times(row["start"]) if roles["start"] == roles[times[1]] else None
             start, stop = in_one_cell or (row["start"], row[times[1]])
             try:
-                span = text.span(start, stop, place, ticks=ticks, is_duration="duration" in row)
+                span = parse_span(start, stop, place, ticks=ticks, is_duration="duration" in row)
             except InputError as error:
                 raise InputError(f"{error} To pack whole videos, pass --column start=none.") from None
         label = _label(row["label"], place) if "label" in row else None
@@ -77,7 +88,7 @@ def _class_numbers(rows: list[Row], choices: Choices) -> tuple[list[str], dict[s
         if row.label:
             uses.setdefault((str(row.file), row.label), row.place)
     places = {label: place for (_, label), place in reversed(uses.items())}
-    numbers = {label: number for label in places if (number := text.whole_number(label)) is not None}
+    numbers = {label: number for label in places if (number := whole_number(label)) is not None}
     if len(numbers) == len(places):
         for label in (label for label, number in numbers.items() if number >= MAX_CLASSES):
             raise InputError(f"{places[label]}: the class number {label} is over the limit of {MAX_CLASSES:,}.")
@@ -85,8 +96,8 @@ def _class_numbers(rows: list[Row], choices: Choices) -> tuple[list[str], dict[s
     is_confirmed = any(choices.columns.get("label", ()))
     if (
         not is_confirmed
-        and (odd := [label for _, label in uses if label not in numbers and text.is_number(label)])
-        and (2 * sum(map(text.is_number, places)) > len(places))
+        and (odd := [label for _, label in uses if label not in numbers and is_number(label)])
+        and (2 * sum(map(is_number, places)) > len(places))
     ):
         raise InputError(
             f"{places[odd[0]]}: the label {odd[0]} is a number, but no class number. "

@@ -5,8 +5,17 @@ from collections.abc import Mapping, Sequence
 
 from shards_tool.layouts.listing import examples
 from streamvid import InputError
-from streamvid.folder import Folder, folder_of, subfolders
-from streamvid.naming import MAX_SPLITS, MOST, SplitNames, built_like_splits, class_key, unnumbered
+from streamvid.labels import (
+    MAX_SPLITS,
+    TRAIN_SHARE,
+    Folder,
+    SplitNames,
+    built_like_splits,
+    class_key,
+    folder_of,
+    subfolders,
+    unnumbered,
+)
 
 _LOOSE = "."  # For the videos that lie beside the folders of a level, as `Class/1.mp4` does beside `Class/exam/`.
 
@@ -64,7 +73,7 @@ def check_classes(videos: list[str], names: SplitNames) -> None:
     series, tops = set(map(unnumbered, shared)), Counter(folder[len(top) :][:1] for folder in sizes.elements())
     # A series such as `cam1` and `cam2` could be the classes if it is plain numbers, or one folder has most videos.
     # But numbered folders of one video each are only that video's.
-    is_likely = (series == {""} or max(tops.values()) > MOST * len(videos)) and len(videos) > len(sizes)
+    is_likely = (series == {""} or max(tops.values()) > TRAIN_SHARE * len(videos)) and len(videos) > len(sizes)
     could_be_classes = shared and (len(series) > 1 or is_likely)
     if could_be_classes and not any(
         names.is_settled(name) for one in held for name in (one, *inside.get((*top, one), ()))

@@ -3,10 +3,9 @@
 import re
 from pathlib import Path, PurePosixPath
 
-from shards_tool.layouts import text
 from shards_tool.layouts.listing import UCF101_NAME, Entry, Listing, coverage_notes
 from streamvid import InputError
-from streamvid.naming import class_order
+from streamvid.labels import class_order, files_by_name, matching_rows, path_rows, whole_number
 from streamvid.shards import Sample
 
 _LIST = re.compile(r"(?P<split>train|val|test)list0*(?P<fold>[1-9])\.txt")
@@ -27,7 +26,7 @@ def holds_lists(files: dict[str, Path]) -> bool:
 
 
 def _read_classes(path: Path) -> list[str]:
-    rows = [match for _, match in text.matching_rows(path, _CLASS_ROW.fullmatch, "a number and a class")]
+    rows = [match for _, match in matching_rows(path, _CLASS_ROW.fullmatch, "a number and a class")]
     names = {int(row[1]): row[2] for row in rows}
     if sorted(names) != list(range(1, len(rows) + 1)) or len(set(names.values())) != len(rows):
         raise InputError(f"{path} must number its classes from 1, each once.")
@@ -35,7 +34,7 @@ def _read_classes(path: Path) -> list[str]:
 
 
 def _read_lists(folder: Path) -> tuple[_Assignments, list[str]]:
-    files = text.files_by_name(folder)
+    files = files_by_name(folder)
     classes = _read_classes(files["classind.txt"]) if "classind.txt" in files else []
     numbers = {name.lower(): number for number, name in enumerate(classes, 1)}
     assignments: _Assignments = {}
@@ -43,12 +42,12 @@ def _read_lists(folder: Path) -> tuple[_Assignments, list[str]]:
         if not (kind := _LIST.fullmatch(name)):
             continue
         fold, split = int(kind["fold"]), kind["split"]
-        for place, listed, label in text.path_rows(path):
+        for place, listed, label in path_rows(path):
             # The folder names the class: HandstandPushups holds v_HandStandPushups_*.
             action, clip = ["", *listed.split("/")][-2:]
             if not action or (classes and action.lower() not in numbers):
                 raise InputError(f"{place}: {listed} does not start with the folder of a class in classInd.txt.")
-            if classes and label and text.whole_number(label[0]) != numbers[action.lower()]:
+            if classes and label and whole_number(label[0]) != numbers[action.lower()]:
                 raise InputError(f"{place}: classInd.txt numbers {action} {numbers[action.lower()]}, not {label[0]}.")
             _, splits = assignments.setdefault(clip.rpartition(".")[0].lower(), (action, {}))
             if (other := splits.setdefault(fold, split)) != split:
@@ -90,6 +89,6 @@ def read(folder: Path, videos: list[str], lists: Path | None) -> Listing:
 
     source = f"{lists}." if lists else "the names, by UCF101's rules. No official lists were used."
     notes = [f"Labels and splits from {source}", *coverage_notes(len(present), len(assignments))]
-    found = text.files_by_name(lists) if lists else {}
+    found = files_by_name(lists) if lists else {}
     files = [path for name, path in found.items() if _LIST.fullmatch(name) or name == "classind.txt"]
     return Listing("ucf101", entries, {"class": classes}, notes, files=files, is_official=True)

@@ -1,20 +1,22 @@
 """Batched operations on plain tensors, for the CPU and CUDA."""
 
 from streamvid.ops.clustering import Clusters, kmeans
-from streamvid.ops.features import D2Net, Features, detect_features
 from streamvid.ops.flow import TVL1, optical_flow, tvl1
-from streamvid.ops.homography import (
+from streamvid.ops.motion.features import NAMES as FEATURE_NAMES
+from streamvid.ops.motion.features import D2Net, Features, detect_features
+from streamvid.ops.motion.homography import (
     Homographies,
     camera_path,
     estimate_homographies,
     fit_homographies,
     homographies_between,
 )
-from streamvid.ops.matching import Matches, match_features
+from streamvid.ops.motion.matching import Matches, match_features
 from streamvid.ops.rank import dynamic_images, rank_pool
 from streamvid.ops.warping import warp, warp_with_mask
 
 __all__ = [
+    "FEATURE_NAMES",
     "TVL1",
     "Clusters",
     "D2Net",

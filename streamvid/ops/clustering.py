@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from streamvid.errors import require_positive
-from streamvid.ops import backend
+from streamvid.errors import InputError, require_positive
+from streamvid.ops import dispatch
 
 _CPU_BLOCK, _CUDA_BLOCK = 1 << 19, 1 << 22  # Candidate chunks that are held at once.
 
@@ -19,16 +19,16 @@ class Clusters(NamedTuple):
     edges: Tensor  # int64 (B, k + 1): cluster c is the points from edges[c] up to edges[c + 1].
 
 
-@backend.op
-def kmeans(points: Tensor, k: int, *, least: int = 1) -> Clusters:
-    """Split each sequence of `points` (B, N, D) into k contiguous clusters of `least` points or more.
+@dispatch.op
+def kmeans(points: Tensor, k: int, *, min_size: int = 1) -> Clusters:
+    """Split each sequence of `points` (B, N, D) into k contiguous clusters of `min_size` points or more.
 
     Contiguity lets dynamic programming find the least inertia exactly, so there are no restarts and no seed.
     Time grows with k * N * N. This is not a KMeans for unordered points.
     """
-    require_positive(k=k, least=least)
-    if points.ndim != 3 or points.shape[1] < k * least:
-        raise ValueError(f"points must be (B, N, D) with N of at least {k * least}, not {tuple(points.shape)}.")
+    require_positive(k=k, min_size=min_size)
+    if points.ndim != 3 or points.shape[1] < k * min_size:
+        raise InputError(f"points must be (B, N, D) with N of at least {k * min_size}, not {tuple(points.shape)}.")
     count, length, _ = points.shape
     mean = points.double().mean(1, keepdim=True)
     centred = points - mean
@@ -39,7 +39,7 @@ def kmeans(points: Tensor, k: int, *, least: int = 1) -> Clusters:
     best = sums.new_full((k + 1, count, length + 1), -torch.inf)
     best[0, :, 0] = 0
     starts = places.new_zeros((k + 1, count, length + 1))
-    step = max((_CUDA_BLOCK if backend.uses_cuda(points) else _CPU_BLOCK) // (max(count, 1) * (length + 1)), 1)
+    step = max((_CUDA_BLOCK if dispatch.uses_cuda(points) else _CPU_BLOCK) // (max(count, 1) * (length + 1)), 1)
     for first in range(0, length + 1, step):
         ends, begins = slice(first, first + step), slice(0, first + step)
         sizes = (places[ends, None] - places[begins]).double()
@@ -47,7 +47,7 @@ def kmeans(points: Tensor, k: int, *, least: int = 1) -> Clusters:
             norms[:, None, begins]
         )
         gains = torch.addcdiv(
-            torch.zeros_like(sizes).masked_fill_(sizes < least, -torch.inf), gains, sizes.clamp_min(1), out=gains
+            torch.zeros_like(sizes).masked_fill_(sizes < min_size, -torch.inf), gains, sizes.clamp_min(1), out=gains
         )
         best[1, :, ends] = gains[..., 0]
         for c in range(2, k + 1):

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from streamvid.errors import InputError
+
 THREADS = 256  # Per block, unless a launch defines another number.
 
 
@@ -49,9 +51,9 @@ def _compiled(path: str, name: str, defines: tuple[tuple[str, int], ...]) -> Any
 def _argument(value: Tensor | float, device: torch.device) -> np.generic:
     if isinstance(value, Tensor):
         if value.device != device:
-            raise ValueError(f"The tensors must be on one device, not on {device} and {value.device}.")
+            raise InputError(f"The tensors must be on one device, not on {device} and {value.device}.")
         if not value.is_contiguous():
-            raise ValueError("CUDA kernels take contiguous tensors.")
+            raise InputError("CUDA kernels take contiguous tensors.")
         return np.uint64(value.data_ptr())
     return np.float32(value) if isinstance(value, float) else np.int32(value)
 

@@ -1,12 +1,13 @@
 """Which samples, frames and pixels a step takes. Everything here is a pure function of its seed."""
 
 from streamvid.sampling.plan import Plan, Step
-from streamvid.sampling.samplers import Bursts, Clip, EveryFrame, Layout, Sampler, Segments
+from streamvid.sampling.samplers import Bursts, Choice, Clip, EveryFrame, Layout, Sampler, Segments
 from streamvid.sampling.seeding import generator
-from streamvid.sampling.view import Size, View
+from streamvid.sampling.view import Size, View, checked_size
 
 __all__ = [
     "Bursts",
+    "Choice",
     "Clip",
     "EveryFrame",
     "Layout",
@@ -16,5 +17,6 @@ __all__ = [
     "Size",
     "Step",
     "View",
+    "checked_size",
     "generator",
 ]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamvid.errors import require_positive
+from streamvid.errors import InputError, require_positive, require_whole
 from streamvid.sampling.seeding import digest
 
 _ROUNDS = 8
@@ -52,8 +52,9 @@ class Plan:
 
     def __post_init__(self) -> None:
         require_positive(batch_size=self.batch_size, world_size=self.world_size)
+        require_whole(seed=self.seed, rank=self.rank)
         if not 0 <= self.rank < self.world_size:
-            raise ValueError(f"rank must be from 0 to {self.world_size - 1}, not {self.rank}.")
+            raise InputError(f"rank must be from 0 to {self.world_size - 1}, not {self.rank}.")
 
     def samples(self, epoch: int, positions: NDArray[np.int64]) -> NDArray[np.int64]:
         """The samples at these positions of an epoch."""
@@ -62,9 +63,13 @@ class Plan:
         keys = np.frombuffer(digest(self.seed, epoch, "order", size=8 * _ROUNDS), "<u8")
         return _permute(positions, self.count, keys)
 
+    @property
+    def stretch(self) -> int:
+        """The samples that all ranks take in a step."""
+        return self.batch_size * self.world_size
+
     def _starts(self, position: int) -> range:
-        stretch = self.batch_size * self.world_size
-        return range(position, self.count - (stretch - 1 if self.drop_last else 0), stretch)
+        return range(position, self.count - (self.stretch - 1 if self.drop_last else 0), self.stretch)
 
     def length(self, position: int = 0) -> int:
         """The steps from `position` to the end of an epoch. All ranks take the same number."""

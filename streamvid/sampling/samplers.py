@@ -5,11 +5,12 @@ from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from streamvid.errors import InputError, require_positive
+from streamvid.errors import InputError, require_above_zero, require_between, require_positive
 
 MAX_FRAMES = 1_000_000  # That a sampler may be asked for.
+MAX_STEPS = 10_000_000  # Into which `fps` may divide a video.
 MAX_STRIDE = 10**9
 _CLOCK_TOLERANCE_SECONDS = 1e-3  # Matroska rounds timestamps to milliseconds.
 
@@ -51,15 +52,73 @@ def _sampled(layout: Layout) -> NDArray[np.int64]:
     return layout.slots()[:, 0]
 
 
-@dataclass(frozen=True)
+class Choice(NamedTuple):
+    """The frames that a sampler chose from one video, as steps of its timeline."""
+
+    starts: NDArray[np.int64]  # Of each run.
+    length: int
+    stride: int
+    timeline: NDArray[np.float64] | None  # When each step is, if steps are not frames.
+    seconds: NDArray[np.float64]
+
+    def held(self, neighbours: tuple[int, ...] = (0,)) -> tuple[Layout, NDArray[np.int64]]:
+        """The layout and the numbers of the frames to decode, given the neighbours that outputs read."""
+        layout, timeline = Layout(len(self.starts), self.length, self.stride, neighbours), self.timeline
+        steps = np.add.outer(self.starts, layout.steps).ravel()
+        steps = np.minimum(np.maximum(steps, 0), len(self.seconds if timeline is None else timeline) - 1)
+        if timeline is None:
+            return layout, steps
+        return layout, self.seconds.searchsorted(timeline[steps] + _CLOCK_TOLERANCE_SECONDS, "right") - 1
+
+
 class Sampler:
+    """Chooses a sample's frames. To write one, subclass this and define `frames`.
+
+    With `fps`, a video is seen as steps of 1 / fps seconds instead of frames, and each step takes the frame then on
+    show. Numbers, strides and the neighbours that outputs read all count such steps.
+    """
+
+    fps: float | None = None
+
+    def frames(self, seconds: NDArray[np.float64], rng: np.random.Generator | None) -> ArrayLike:
+        """The numbers of the frames to take from a video whose frames are shown at `seconds`.
+
+        Return (T,) numbers in any order, or (runs, length) for runs with one rising stride, whose neighbours are
+        then decoded once. Past either end, the end frame repeats. `rng` is the sample's own generator, or None if
+        the loader does not shuffle.
+        """
+        raise InputError(f"{type(self).__name__} must define frames(self, seconds, rng).")
+
+    def choose(self, seconds: NDArray[np.float64], rng: np.random.Generator | None) -> Choice:
+        """Call `frames` and check what it returns."""
+        timeline = None
+        if self.fps is not None:
+            count = max(round((seconds[-1] - seconds[0]) * len(seconds) / max(len(seconds) - 1, 1) * self.fps), 1)
+            if count > max(MAX_STEPS, len(seconds)):
+                raise InputError(f"at {self.fps} fps it gives {count:,} frames; the limit is {MAX_STEPS:,}")
+            timeline = seconds[0] + np.arange(count) / self.fps
+        numbers = np.asarray(self.frames(seconds if timeline is None else timeline, rng))
+        if numbers.dtype.kind not in "iu" or numbers.ndim not in (1, 2) or not numbers.size:
+            raise InputError(
+                f"{type(self).__name__}.frames must return whole numbers of shape (T,) or (runs, length), "
+                f"not {numbers.dtype} {numbers.shape}"
+            )
+        if numbers.size > max(MAX_FRAMES, len(seconds)):
+            raise InputError(f"it gives {numbers.size:,} frames; the limit is {MAX_FRAMES:,}")
+        runs = numbers.astype(np.int64, copy=False).reshape(len(numbers), -1)
+        strides = runs[:, 1:] - runs[:, :-1]
+        stride = int(strides[0, 0]) if strides.size else 1
+        if stride < 1 or (strides != stride).any():
+            raise InputError(f"the runs of {type(self).__name__}.frames need one rising stride. Return them flat")
+        return Choice(runs[:, 0], runs.shape[1], stride, timeline, seconds)
+
+
+@dataclass(frozen=True)
+class _Runs(Sampler):
     """Takes one run of frames from each of several equal parts of a video.
 
     A run's place in its part is random when the loader shuffles. Otherwise it is `at`, from 0 (the start) to
-    1 (the end). Runs overlap if the parts are too short for them, and past the end the last frame repeats.
-
-    With `fps`, strides and neighbours count steps of 1 / fps seconds instead of frames, and each step takes
-    the frame then on show.
+    1 (the end). Runs overlap if the parts are too short for them.
     """
 
     _: KW_ONLY
@@ -67,79 +126,68 @@ class Sampler:
     at: float = 0.5
 
     def __post_init__(self) -> None:
-        runs, length, stride = self.shape(1)
+        runs, length, stride = self._shape(1)
         require_positive(count=runs, length=length, stride=stride)
         if (frames := int(runs) * int(length)) > MAX_FRAMES:
             raise InputError(f"A sample of {frames:,} frames is over the limit of {MAX_FRAMES:,}.")
         if stride > MAX_STRIDE:
             raise InputError(f"A stride of {stride:,} is over the limit of {MAX_STRIDE:,}.")
-        if not 0 <= self.at <= 1:
-            raise ValueError(f"at must be from 0 to 1, not {self.at}.")
-        if self.fps is not None and not 0 < self.fps <= 1000:
-            raise ValueError(f"fps must be above 0 and at most 1000, not {self.fps}.")
+        require_between(0, 1, at=self.at)
+        if self.fps is not None:
+            require_above_zero(1000, fps=self.fps)
 
-    def shape(self, frames: int) -> tuple[int, int, int]:
+    def _shape(self, frames: int) -> tuple[int, int, int]:
         """(runs, length, stride) for a video of this many frames."""
         return 1, 1, 1
 
-    def choose(
-        self, seconds: NDArray[np.float64], rng: np.random.Generator | None, neighbours: tuple[int, ...] = (0,)
-    ) -> tuple[Layout, NDArray[np.int64]]:
-        """The layout and the numbers of the frames to hold, for a video whose frames are shown at `seconds`."""
+    def frames(self, seconds: NDArray[np.float64], rng: np.random.Generator | None) -> NDArray[np.int64]:
         count = len(seconds)
-        if self.fps is not None:
-            count = max(round((seconds[-1] - seconds[0]) * count / max(count - 1, 1) * self.fps), 1)
-        layout = Layout(*self.shape(count), neighbours)
-        if layout.length > max(MAX_FRAMES, len(seconds)):
-            raise InputError(f"at {self.fps} fps it gives {layout.length:,} frames; the limit is {MAX_FRAMES:,}")
-        span = (layout.length - 1) * layout.stride + 1
-        if count < layout.runs * span:
-            starts = np.linspace(0, max(count - span, 0), layout.runs).round().astype(np.int64)
+        runs, length, stride = self._shape(count)
+        span = (length - 1) * stride + 1
+        if count < runs * span:
+            starts = np.linspace(0, max(count - span, 0), runs).round().astype(np.int64)
         else:
-            edges = np.arange(layout.runs + 1) * count // layout.runs
+            edges = np.arange(runs + 1) * count // runs
             room = edges[1:] - edges[:-1] - span
-            shifts = room * self.at if rng is None else (room + 1) * rng.random(layout.runs)
+            shifts = room * self.at if rng is None else (room + 1) * rng.random(runs)
             starts = edges[:-1] + shifts.astype(np.int64)
-        numbers = np.minimum(np.maximum(np.add.outer(starts, layout.steps).ravel(), 0), count - 1)
-        if self.fps is not None:
-            numbers = seconds.searchsorted(seconds[0] + numbers / self.fps + _CLOCK_TOLERANCE_SECONDS, "right") - 1
-        return layout, numbers
+        return starts[:, None] + np.arange(0, span, stride)
 
 
 @dataclass(frozen=True)
-class Clip(Sampler):
+class Clip(_Runs):
     """`length` frames, `stride` apart."""
 
     length: int
     stride: int = 1
 
-    def shape(self, frames: int) -> tuple[int, int, int]:
+    def _shape(self, frames: int) -> tuple[int, int, int]:
         return 1, self.length, self.stride
 
 
 @dataclass(frozen=True)
-class Segments(Sampler):
+class Segments(_Runs):
     """One frame from each of `count` equal parts of the video."""
 
     count: int
 
-    def shape(self, frames: int) -> tuple[int, int, int]:
+    def _shape(self, frames: int) -> tuple[int, int, int]:
         return self.count, 1, 1
 
 
 @dataclass(frozen=True)
-class Bursts(Sampler):
+class Bursts(_Runs):
     """`length` consecutive frames from each of `count` equal parts of the video."""
 
     count: int
     length: int
 
-    def shape(self, frames: int) -> tuple[int, int, int]:
+    def _shape(self, frames: int) -> tuple[int, int, int]:
         return self.count, self.length, 1
 
 
 @dataclass(frozen=True)
-class EveryFrame(Sampler):
+class EveryFrame(_Runs):
     """The whole video, with its last frame repeated up to `at_least` frames.
 
     Videos of different lengths share a batch only if every output has a fixed length, as EgoChunks has.
@@ -147,5 +195,9 @@ class EveryFrame(Sampler):
 
     at_least: int = 1
 
-    def shape(self, frames: int) -> tuple[int, int, int]:
+    def __post_init__(self) -> None:
+        require_positive(at_least=self.at_least)
+        super().__post_init__()
+
+    def _shape(self, frames: int) -> tuple[int, int, int]:
         return 1, max(frames, self.at_least), 1

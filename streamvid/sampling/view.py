@@ -1,11 +1,24 @@
 """The part of a frame that a sample shows. Scales, crops and flips compose into one View, and one resampling."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamvid.errors import InputError, require_positive
+
 Size = int | tuple[int, int]
+
+
+def checked_size(size: Any) -> Size:
+    """A side, or (height, width), as plain ints."""
+    sides = tuple(size) if isinstance(size, Sequence) and not isinstance(size, str) else (size,)
+    if len(sides) not in (1, 2):
+        raise InputError(f"size must be one side or (height, width), not {size!r}.")
+    for side in sides:
+        require_positive(size=side)
+    return int(sides[0]) if len(sides) == 1 else (int(sides[0]), int(sides[1]))
 
 
 class View(NamedTuple):
@@ -42,14 +55,19 @@ class View(NamedTuple):
     def crop(self, top: int, left: int, height: int, width: int, size: tuple[int, int] | None = None) -> "View":
         """A box of this view's output pixels, scaled to `size` if that is given."""
         if height > self.height or width > self.width:
-            raise ValueError(
+            raise InputError(
                 f"a crop of {height}x{width} does not fit its {self.height}x{self.width} frames. "
                 "Give the loader a larger size"
+            )
+        if min(top, left) < 0 or min(height, width) < 1 or top + height > self.height or left + width > self.width:
+            raise InputError(
+                f"a crop of {height}x{width} at row {top}, column {left} leaves its {self.height}x{self.width} frames"
             )
         x, y = self.across / self.width, self.down / self.height
         return View(self.left + left * x, self.top + top * y, width * x, height * y, *(size or (height, width)))
 
     def mirrored(self) -> "View":
+        """With left and right swapped."""
         return self._replace(left=self.left + self.across, across=-self.across)
 
     def matrix(self) -> NDArray[np.float64]:

@@ -2,32 +2,32 @@
 
 from streamvid.shards.catalogue import read_index, read_indexes
 from streamvid.shards.content import content_of
-from streamvid.shards.format import Stamp, shard_name
+from streamvid.shards.format import SHARD_BYTES, VERSION, Stamp, shard_name
 from streamvid.shards.index import Index, Location
-from streamvid.shards.patterns import Patterns, expand
 from streamvid.shards.reader import check_framing, describe, open_sample, read_contents
 from streamvid.shards.staging import Staging, own_shards
-from streamvid.shards.storage import Storage
+from streamvid.shards.videos import open_stored, video_facts
 from streamvid.shards.writer import Sample, ShardFile, VideoFacts
 
 __all__ = [
+    "SHARD_BYTES",
+    "VERSION",
     "Index",
     "Location",
-    "Patterns",
     "Sample",
     "ShardFile",
     "Staging",
     "Stamp",
-    "Storage",
     "VideoFacts",
     "check_framing",
     "content_of",
     "describe",
-    "expand",
     "open_sample",
+    "open_stored",
     "own_shards",
     "read_contents",
     "read_index",
     "read_indexes",
     "shard_name",
+    "video_facts",
 ]

@@ -9,12 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
 from streamvid.errors import ShardError, StorageError
-from streamvid.folder import is_video
-from streamvid.shards import foreign, foreign_splits, patterns
+from streamvid.labels.folder import is_video
+from streamvid.shards import foreign, foreign_splits
 from streamvid.shards import format as fmt
 from streamvid.shards.index import Index, read_extent
-from streamvid.shards.remote import is_url
-from streamvid.shards.storage import Storage
+from streamvid.storage import patterns
+from streamvid.storage.files import Storage
+from streamvid.storage.remote import is_url
 
 _CONCURRENT_SHARDS = 32
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from streamvid.errors import ShardError
-from streamvid.folder import MAX_CLASSES, find_videos, is_video, label_by_folders, main_video
+from streamvid.labels.folder import MAX_CLASSES, find_videos, is_video, label_by_folders, main_video
 from streamvid.shards.format import MAX_RECORD_BYTES, VERSION
 from streamvid.shards.index import NO_LABEL, Index
-from streamvid.shards.storage import Storage, StoredFile
-from streamvid.shards.window import Window
+from streamvid.storage.files import Storage, StoredFile
+from streamvid.storage.window import Window
 
 _TEXT_FIELDS = ("cls", "json", "txt")
 

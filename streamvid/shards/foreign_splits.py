@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamvid.errors import ShardError, StorageError
-from streamvid.folder import shared_start
-from streamvid.naming import MAX_SPLITS, UNUSED, SplitNames, telling_words, unnumbered, words
-from streamvid.shards import patterns
+from streamvid.labels.folder import shared_start
+from streamvid.labels.naming import MAX_SPLITS, UNUSED, SplitNames, telling_words, unnumbered, words
 from streamvid.shards.index import Index, texts
-from streamvid.shards.remote import is_url
-from streamvid.shards.storage import Storage, StoredFile
+from streamvid.storage import patterns
+from streamvid.storage.files import Storage, StoredFile
+from streamvid.storage.remote import is_url
 
 _NAMES = SplitNames()
 _SPLIT_FILES = (".nv-meta/split.yaml", ".nv-meta/split.json")

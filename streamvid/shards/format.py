@@ -14,6 +14,7 @@ HEADER_NAME = HIDDEN + "header.json"
 INDEX_NAME = HIDDEN + "index.json"
 HEADER_BYTES = 2 * tarfile.BLOCKSIZE  # The header's tar header, and its text.
 BLOCK_BYTES = 1 << 14  # A video has one checksum for each block of this size.
+SHARD_BYTES = 10**9  # What a shard is meant to hold.
 MAX_RECORD_BYTES = 1 << 27  # For an index, a frame table or a sample's JSON.
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamvid.errors import ShardError
 from streamvid.shards import format as fmt
-from streamvid.shards.storage import StoredFile
+from streamvid.storage.files import StoredFile
 
 NO_LABEL = -1
 NUMBER_COLUMNS = (

@@ -14,12 +14,12 @@ from streamvid.errors import ShardError
 from streamvid.shards.content import content_from_checksums, content_id
 from streamvid.shards.format import BLOCK_BYTES, HEADER_NAME, INDEX_NAME, VERSION, Extent
 from streamvid.shards.index import Index, Location, read_extent
-from streamvid.shards.storage import StoredFile
-from streamvid.shards.window import Window
 from streamvid.shards.writer import block_checksums
+from streamvid.storage.files import StoredFile
+from streamvid.storage.window import Window
 
 _REMOTE_GAP = 1 << 17  # Ranges this close cost less as one request.
-_MOST_PREFETCHED = 1 << 24  # Bytes of one sample.
+_MAX_PREFETCHED = 1 << 24  # Bytes of one sample.
 _REMOTE_WHOLE = 1 << 19  # A sample up to this size comes in one request with its table, which lies behind it.
 _CONCURRENT_RANGES = 16
 
@@ -51,7 +51,7 @@ class Video(Window):
         for start, stop in ranges:
             near = merged and start - merged[-1][1] < (_REMOTE_GAP if remote else 2 * BLOCK_BYTES)
             merged.append((merged.pop()[0] if near else start, stop))
-        if sum(stop - start for start, stop in merged) > _MOST_PREFETCHED:
+        if sum(stop - start for start, stop in merged) > _MAX_PREFETCHED:
             return
         if remote and len(merged) > 1:
             with ThreadPoolExecutor(_CONCURRENT_RANGES) as pool:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Self
 
 from streamvid.errors import InputError, ShardError
-from streamvid.locking import Lock
 from streamvid.shards import format as fmt
 from streamvid.shards.writer import ShardFile
+from streamvid.storage.locking import Lock
 
 _LOCK = re.compile(r"\.packing-\d+-of-(?P<parts>\d+)\.lock")
 _JOB = re.compile(r"\.unfinished-[0-9a-f]{16}(?:-(?P<part>\d+))?")

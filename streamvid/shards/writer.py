@@ -136,8 +136,9 @@ class ShardFile:
         return header
 
     def abandon(self) -> None:
+        with contextlib.suppress(OSError):  # On a full disk, the last bytes cannot be flushed.
+            self._file.close()
         self.path.unlink(missing_ok=True)
-        self._file.close()
 
 
 def write_header(path: Path, header: fmt.Header) -> None:

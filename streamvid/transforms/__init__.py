@@ -1,11 +1,18 @@
 """What a loader does to frames: augmentations for `transforms=`, and derived tensors for `outputs=`."""
 
+from streamvid.outputs import RGB, EgoChunks, Flow, FlowGuided, Frames, Output, RankPool, Scene
+from streamvid.outputs.context import Context
+from streamvid.sampling import View
 from streamvid.transforms.colour import Normalize
-from streamvid.transforms.context import Context
-from streamvid.transforms.ego import EgoChunks
-from streamvid.transforms.geometry import FIVE_PLACES, CenterCrop, CornerCrop, FixedCrop, RandomCrop, RandomFlip
-from streamvid.transforms.outputs import RGB, Flow, FlowGuided, RankPool
-from streamvid.transforms.scene import Output
+from streamvid.transforms.geometry import (
+    FIVE_PLACES,
+    CenterCrop,
+    CornerCrop,
+    FixedCrop,
+    Geometric,
+    RandomCrop,
+    RandomFlip,
+)
 
 __all__ = [
     "FIVE_PLACES",
@@ -17,9 +24,13 @@ __all__ = [
     "FixedCrop",
     "Flow",
     "FlowGuided",
+    "Frames",
+    "Geometric",
     "Normalize",
     "Output",
     "RandomCrop",
     "RandomFlip",
     "RankPool",
+    "Scene",
+    "View",
 ]

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from streamvid.errors import require_positive
-from streamvid.sampling import Size, View
-from streamvid.transforms.context import Context
+from streamvid.errors import InputTypeError, require_above_zero, require_between, require_type
+from streamvid.outputs.context import Context
+from streamvid.sampling import Size, View, checked_size
 
 # (x, y), each from 0 to 1: the centre, then the corners.
 FIVE_PLACES = ((0.5, 0.5), (0.0, 0.0), (1.0, 0.0), (0.0, 1.0), (1.0, 1.0))
@@ -32,14 +32,24 @@ def cut(clips: Tensor, views: Sequence[View]) -> Tensor:
 
 
 class Geometric(ABC):
-    """A transform that only changes the view. Those that open `transforms` cost nothing: they steer decoding."""
+    """A transform that only changes the view. Those that open `transforms` cost nothing: they steer decoding.
+
+    To write one, subclass this and define `place`.
+    """
 
     @abstractmethod
-    def place(self, view: View, rng: np.random.Generator) -> View: ...
+    def place(self, view: View, rng: np.random.Generator) -> View:
+        """The new view, made with `view.crop` or `view.mirrored`. `rng` is the sample's own generator."""
+
+    def placed(self, view: View, rng: np.random.Generator) -> View:
+        """Call `place` and check what it returns."""
+        if not isinstance(result := self.place(view, rng), View):
+            raise InputTypeError(f"{type(self).__name__}.place must return a View, not {type(result).__name__}")
+        return result
 
     def __call__(self, clips: Tensor, ctx: Context) -> Tensor:
         whole = View.whole((clips.shape[-2], clips.shape[-1]))
-        return cut(clips, [self.place(whole, rng) for rng in ctx.generators])
+        return cut(clips, [self.placed(whole, rng) for rng in ctx.generators])
 
 
 def _crop_at(view: View, x: float, y: float, box: tuple[int, int], size: tuple[int, int] | None = None) -> View:
@@ -51,7 +61,7 @@ class _Crop(Geometric):
     size: Size
 
     def __post_init__(self) -> None:
-        require_positive(height=self.shape[0], width=self.shape[1])
+        object.__setattr__(self, "size", checked_size(self.size))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -67,8 +77,7 @@ class FixedCrop(_Crop):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (0 <= self.x <= 1 and 0 <= self.y <= 1):
-            raise ValueError(f"x and y must be from 0 to 1, not {self.x} and {self.y}.")
+        require_between(0, 1, x=self.x, y=self.y)
 
     def place(self, view: View, rng: np.random.Generator) -> View:
         return _crop_at(view, self.x, self.y, self.shape)
@@ -99,8 +108,9 @@ class CornerCrop(_Crop):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.scales or not all(0 < scale <= 1 for scale in self.scales):
-            raise ValueError(f"scales must be above 0 and at most 1, not {self.scales}.")
+        require_type(Sequence, "a sequence of numbers", scales=self.scales)
+        for scale in self.scales or [0]:
+            require_above_zero(1, scales=scale)
 
     def place(self, view: View, rng: np.random.Generator) -> View:
         height, width = self.shape
@@ -116,8 +126,7 @@ class RandomFlip(Geometric):
     p: float = 0.5
 
     def __post_init__(self) -> None:
-        if not 0 <= self.p <= 1:
-            raise ValueError(f"p must be from 0 to 1, not {self.p}.")
+        require_between(0, 1, p=self.p)
 
     def place(self, view: View, rng: np.random.Generator) -> View:
         return view.mirrored() if rng.random() < self.p else view

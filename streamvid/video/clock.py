@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 _MAY_JUMP = 0x200  # AVFMT_TS_DISCONT, which marks broadcast containers such as MPEG-TS.
 _JUMP_SECONDS = 10  # In those, a longer step is a new clock, as it is to FFmpeg.
 _FASTEST_FPS = 240  # A higher rate in a bitstream is that of its clock.
-_LEAST_HELD, _MOST_HELD = 4, 40  # Frames. H.264 and HEVC reorder up to 16, and may store each as two fields.
+_MIN_HELD, _MAX_HELD = 4, 40  # Frames. H.264 and HEVC reorder up to 16, and may store each as two fields.
 
 
 class Clock(Generic[Item]):
@@ -49,21 +49,21 @@ class Clock(Generic[Item]):
             self._newest_packet = packet
         self._items.append(item)
         heapq.heappush(self._stamps, stamp)
-        while len(self._items) > _LEAST_HELD and not (awaited and self._awaits_an_earlier_stamp()):
+        while len(self._items) > _MIN_HELD and not (awaited and self._awaits_an_earlier_stamp()):
             settled.append(self._next())
         return settled
 
     def _is_break(self, lead: int, follows_all: bool) -> bool:
         """Reordering puts a stamp a few frames back, but not that of a keyframe that was also stored last."""
-        return lead > self._jump or follows_all or lead < -_MOST_HELD * self._step
+        return lead > self._jump or follows_all or lead < -_MAX_HELD * self._step
 
     def _awaits_an_earlier_stamp(self) -> bool:
         earliest, awaited = self._stamps[0], self.awaited
-        while awaited and (oldest := next(iter(awaited))) < self._newest_packet - _MOST_HELD:
+        while awaited and (oldest := next(iter(awaited))) < self._newest_packet - _MAX_HELD:
             del awaited[oldest]  # It held no frame.
         for stamp in awaited.values():
             if stamp is not None and stamp < earliest:
-                return len(self._items) < _MOST_HELD
+                return len(self._items) < _MAX_HELD
         return False
 
     def _next(self) -> tuple[int, Item]:

@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 import av
 
-_MOST_PARTS = 4096  # That are looked at in one place. Headers come before the media, or behind one box of it.
+_MAX_PARTS = 4096  # That are looked at in one place. Headers come before the media, or behind one box of it.
 _SAMPLE_ENTRY_BYTES = 78
 
 Span = tuple[int, int]
@@ -62,7 +62,7 @@ def _find(file: BinaryIO, parts: Callable[[BinaryIO, int, int], Parts], span: Sp
     if not path:
         yield span
         return
-    for name, inner in islice(parts(file, *span), _MOST_PARTS):
+    for name, inner in islice(parts(file, *span), _MAX_PARTS):
         if name == path[0]:
             yield from _find(file, parts, inner, *path[1:])
 

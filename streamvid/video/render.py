@@ -7,7 +7,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from streamvid.simd import LANES
+from streamvid._kernels.simd import LANES
 from streamvid.video.colour import UNTAGGED, Converter, Form, form_of, rows_of
 from streamvid.video.resample import resample, split_channels, triangle_filters, work_memory
 from streamvid.video.table import FrameTable

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from streamvid import simd
-from streamvid.jit import helper, kernel
-from streamvid.simd import LANES, load, store
+from streamvid._kernels import simd
+from streamvid._kernels.jit import helper, kernel
+from streamvid._kernels.simd import LANES, load, store
 
 _CACHE_LINE = 64
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamvid import simd
-from streamvid.jit import helper, kernel
-from streamvid.simd import LANES, maximum
+from streamvid._kernels import simd
+from streamvid._kernels.jit import helper, kernel
+from streamvid._kernels.simd import LANES, maximum
 
 PQ, HLG = 16, 18  # FFmpeg's numbers of these transfer functions.
 _WHITE_NITS = 203  # ITU-R BT.2408

@@ -57,8 +57,8 @@ def launched(data):
 
 def test_the_drivers_launch_every_kernel(launched):
     written = {
-        (f"{path.parent.name}/{path.name}", name)
-        for path in resources.files("streamvid.ops").glob("*/*.cu")
+        (path.relative_to(resources.files("streamvid.ops")).as_posix(), name)
+        for path in resources.files("streamvid.ops").rglob("*.cu")
         for name in re.findall(r"^KERNEL (\w+)", path.read_text(), re.MULTILINE)
     }
     assert {(path, name) for (path, _), (_, names) in launched.items() for name in names} == written

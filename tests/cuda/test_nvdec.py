@@ -6,11 +6,11 @@ import pytest
 import torch
 
 import streamvid as sv
-from streamvid.messages import Request, Wanted
-from streamvid.transforms.pipeline import Pipeline
+from streamvid.loading.decoder import Decoder
+from streamvid.loading.items import CROPPED, Item
+from streamvid.loading.pipeline import Pipeline
 from streamvid.video import nvdec, scan
 from streamvid.video.render import Renderer
-from streamvid.worker import Decoder
 from tests.support import videos
 
 
@@ -65,8 +65,8 @@ def test_what_nvdec_does_not_take_is_named_once_and_decoded_on_the_cpu(tmp_path,
     kinds = {"a.mp4": {"pix_fmt": "yuv422p"}, "b.mp4": {"pix_fmt": "yuv422p"}, "c.mkv": {"codec": "ffv1"}}
     paths = [videos.write_numbered(tmp_path / name, 3, **options) for name, options in kinds.items()]
     data, decoder = dataset_of(*paths), Decoder(sv.Clip(3), Pipeline(None, (), None).framing, 0, False, nvdec=0)
-    (group,) = decoder[Request(0, [Wanted(n, n, data.location(n)) for n in range(3)])].groups
-    assert np.array_equal(group.pixels, [videos.decode_all(path) for path in paths])
+    (group,) = decoder([Item(n, 0, n, data.location(n)) for n in range(3)])
+    assert np.array_equal(group.pixels[CROPPED], [videos.decode_all(path) for path in paths])
     assert [name for name in kinds if f"{name} (" in caplog.text] == ["a.mp4", "c.mkv"]
 
 

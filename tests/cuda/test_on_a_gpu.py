@@ -11,15 +11,16 @@ import pytest
 import torch
 
 import streamvid as sv
-from streamvid import ops, upload
+from streamvid import ops
 from streamvid import transforms as T
-from streamvid.ops import backend, cuda
+from streamvid.loading import upload
+from streamvid.ops import cuda, dispatch
 from tests.support.commands import succeeds
 from tests.support.pipelines import PIPELINES, assert_alike, loader, zoomed
 from train import run
-from train.ranks import Ranks
-from train.recipes import PRESETS
-from train.stepper import Stepper
+from train.engine.ranks import Ranks
+from train.engine.stepper import Stepper
+from train.recipes import presets_of
 
 pytestmark = pytest.mark.cuda
 
@@ -150,7 +151,7 @@ def test_a_worker_survives_a_batch_that_was_garbage_at_its_fork(few):
 
 
 def test_without_cupy_rgb_loads_in_silence_and_ops_name_the_extra_once(few, monkeypatch, caplog, request):
-    for cached in cuda.cupy_fault, backend._announce_cpu:
+    for cached in cuda.cupy_fault, dispatch._announce_cpu:
         cached.cache_clear()
         request.addfinalizer(cached.cache_clear)
     monkeypatch.setitem(sys.modules, "cupy", None)
@@ -175,7 +176,7 @@ def test_without_cupy_rgb_loads_in_silence_and_ops_name_the_extra_once(few, monk
 @pytest.mark.parametrize("begun_on_the_cpu", [False, True])
 def test_sgd_in_float16_skips_an_overflow_and_never_waits(few, monkeypatch, begun_on_the_cpu):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _=None: (7, 5))
-    recipe = dataclasses.replace(PRESETS["tcdc"]["small"], optimizer="sgd", streams="rgb", frames=2, crop=32)
+    recipe = dataclasses.replace(presets_of("tcdc")["small"], optimizer="sgd", streams="rgb", frames=2, crop=32)
     batch = next(iter(recipe.loader(few, None, batch_size=2, workers=0, device="cuda")))
 
     def stepper_on(device):

@@ -13,7 +13,7 @@ from streamvid.ops.yuv import Planes
 from tests.support import videos
 from tests.support.commands import succeeds
 from tests.support.pipelines import PIPELINES, assert_alike, loader, zoomed
-from train.recipes import PRESETS
+from train.recipes import presets_of
 
 
 class OneDevice(TorchDispatchMode):
@@ -64,7 +64,7 @@ def test_512_homographies_take_few_launches(monkeypatch):
 def test_a_batch_of_the_chunks_preset_takes_few_launches(tmp_path, dataset_of, monkeypatch):
     data = dataset_of(*[videos.write_numbered(tmp_path / "a.mp4", 2, (256, 456), codec="mpeg4")] * 32)
     with Launches(monkeypatch) as launches:
-        batch = next(iter(PRESETS["chunks"]["paper"].loader(data, None, batch_size=32, device="meta", workers=0)))
+        batch = next(iter(presets_of("chunks")["paper"].loader(data, None, batch_size=32, device="meta", workers=0)))
     assert batch["clips"].shape == (32, 4, 6, 3, 224, 224) and len(launches.names) <= 300
 
 

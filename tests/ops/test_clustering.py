@@ -22,7 +22,7 @@ def test_no_contiguous_split_is_better(seed, k, least, spare):
     allowed = [
         cuts for cuts in itertools.combinations(range(1, length), k - 1) if min(np.diff([0, *cuts, length])) >= least
     ]
-    found = ops.kmeans(torch.tensor(points)[None], k, least=least)
+    found = ops.kmeans(torch.tensor(points)[None], k, min_size=least)
     assert found.inertia.item() == pytest.approx(min(inertia(points, cuts) for cuts in allowed), rel=1e-5, abs=1e-9)
     assert found.edges.diff().min() >= least and torch.equal(
         found.labels[0], torch.arange(k).repeat_interleave(found.edges[0].diff())

@@ -3,8 +3,8 @@ import pytest
 import torch
 from torch import nn
 
-from benchmarks import eager_flow, oracles
 from streamvid import ops
+from tests.support import eager_flow, oracles
 from tests.support.videos import scene
 
 

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import oracles
 from streamvid import ops
-from streamvid.ops.features.d2net import _trunk
+from streamvid.ops.motion.features.d2net import _trunk
+from tests.support import oracles
 from tests.support.videos import scene
 
 SIZE = (256, 456)

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import oracles
 from streamvid import ops
-from tests.support import videos
+from tests.support import oracles, videos
 
 METHODS = ("ranksvm", "svr", "approximate")
 EXACT = {"tol": 1e-7, "max_iter": 100_000}

@@ -10,7 +10,9 @@ samplers = st.builds(sv.Clip, counts, counts) | st.builds(sv.Segments, counts) |
 
 
 def choose(sampler, frames, seed=None):
-    return sampler.choose(np.arange(frames) / 25, None if seed is None else np.random.default_rng(seed))[1].tolist()
+    return (
+        sampler.choose(np.arange(frames) / 25, None if seed is None else np.random.default_rng(seed)).held()[1].tolist()
+    )
 
 
 def test_without_shuffling_frames_are_centred():
@@ -40,7 +42,7 @@ def test_segments_take_one_frame_from_each_part(count, frames, seed):
 @given(samplers, st.integers(1, 90), st.sets(st.integers(-4, 4)), st.integers(0, 9))
 def test_neighbours_are_held_and_do_not_move_the_sampled_frames(sampler, frames, others, seed):
     neighbours = tuple(sorted({0, *others}))
-    layout, numbers = sampler.choose(np.arange(frames) / 25, np.random.default_rng(seed), neighbours)
+    layout, numbers = sampler.choose(np.arange(frames) / 25, np.random.default_rng(seed)).held(neighbours)
     sampled = np.array(choose(sampler, frames, seed))
     inside = sampled < frames - 1
     assert (numbers[layout.slots()[:, 0]] == sampled).all()
@@ -50,7 +52,7 @@ def test_neighbours_are_held_and_do_not_move_the_sampled_frames(sampler, frames,
 @pytest.mark.parametrize(("rate", "expected"), [(10, [0, 1, 2, 3]), (30, [0, 3, 6, 9]), (5, [0, 0, 1, 1])])
 def test_fps_gives_the_same_time_per_step_at_any_rate(rate, expected):
     seconds = 7 + (np.arange(2 * rate) / rate).round(3)
-    assert sv.Clip(4, fps=10, at=0).choose(seconds, None)[1].tolist() == expected
+    assert sv.Clip(4, fps=10, at=0).choose(seconds, None).held()[1].tolist() == expected
 
 
 @pytest.mark.parametrize("make", [lambda: sv.Clip(0), lambda: sv.Segments(1.5), lambda: sv.Clip(2, fps=0)])

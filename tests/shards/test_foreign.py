@@ -7,11 +7,10 @@ import torch
 import webdataset as wds
 
 import streamvid as sv
-from benchmarks.server import serving
-from streamvid import dataset
 from streamvid import transforms as T
 from streamvid.shards import foreign
 from tests.support import videos
+from tests.support.server import serving
 
 
 class Bomb:
@@ -51,7 +50,7 @@ def test_other_peoples_shards_stream_with_their_fields_and_are_indexed_once(thei
     assert data.classes == ["0", "1", "2"] and data.labels["class"].tolist() == [0] * 8 + [1] * 8 + [2] * 8
     assert data.describe(13)["metadata"] == {"cls": "1", "txt": "clip 13", "json": {"n": 13}}
     monkeypatch.delattr(foreign, "_scan")
-    monkeypatch.delattr(dataset, "scan")
+    monkeypatch.delattr("streamvid.shards.videos.scan")
     check(load(sv.Dataset(theirs)), clips)
     assert sorted(path.name for path in theirs.parent.rglob("*")) == ["part-0.tar", "part-1.tar", "theirs"]
 
@@ -120,7 +119,7 @@ def test_stages_scan_each_video_once(theirs, tmp_path, monkeypatch):
         return batch["rgb"]
 
     first = frames()
-    monkeypatch.delattr("streamvid.dataset.scan")
+    monkeypatch.delattr("streamvid.shards.videos.scan")
     assert torch.equal(frames(), first)
 
 

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streamvid as sv
-from shards_tool.layouts import read_folder, text
+from shards_tool.layouts import read_folder
+from streamvid.labels import parse_span, read_table
 from tests.support.videos import touch
 
 VIDEOS = ["run/a.1.mp4", "run/my clip, two.MP4", "swim/a.1.mp4", "swim/泳ぐ.webm"]
@@ -134,11 +135,11 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, rows, sep
     content, path = io.StringIO(), tmp_path_factory.getbasetemp() / "written.csv"
     csv.writer(content, delimiter=separator, lineterminator=line_end).writerows([("Path", "Label"), *rows])
     path.write_bytes(content.getvalue().encode())
-    _, found = text.read_table(path, {"path": ["path"], "label": ["label"]}, "path")
+    _, found = read_table(path, {"path": ["path"], "label": ["label"]}, "path")
     assert [(row["path"], row["label"]) for _, row in found] == rows
 
 
 @given(st.integers(0, 10**6))
 def test_times_read_alike_in_both_forms(hundredths):
     clock = f"{hundredths // 360000:02d}:{hundredths // 6000 % 60:02d}:{hundredths % 6000 / 100:05.2f}"
-    assert text.span(clock, str(hundredths / 100), "") == (hundredths / 100,) * 2
+    assert parse_span(clock, str(hundredths / 100), "") == (hundredths / 100,) * 2

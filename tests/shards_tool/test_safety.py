@@ -106,7 +106,7 @@ def test_the_writer_refuses_a_source_that_changes_and_goes_on(own_clips, tmp_pat
 @pytest.mark.parametrize("code", [errno.EMFILE, errno.ENOMEM])
 def test_the_machines_faults_are_not_blamed_on_the_video(clips, tmp_path, monkeypatch, code):
     entry = pack.Entry(next(clips.glob("apple/*")).relative_to(clips).as_posix(), None, "")
-    monkeypatch.setattr("shards_tool.transcode._Clip", lambda *_: av.error.err_check(-code))
+    monkeypatch.setattr("streamvid.video.encode._Clip", lambda *_: av.error.err_check(-code))
     with pytest.raises(sv.StreamvidError, match="the machine is at fault"):
         prepare.Preparer(clips, Encoding(32), tmp_path)([entry])
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import streamvid as sv
-from shards_tool import frames
 from shards_tool.__main__ import main
+from streamvid.video import series
 from tests.support import files, videos
 from tests.support.commands import fails, succeeds
 
@@ -118,5 +118,5 @@ def test_a_bad_picture_is_named(tmp_path, name):
 @given(st.sets(st.integers(0, 10**6), min_size=1), st.text("ab_-. 7", max_size=5), st.integers(0, 8))
 def test_pictures_are_ordered_by_number_whatever_their_padding(numbers, prefix, width):
     names = [f"x{prefix}_{number:0{width}d}.jpg" for number in numbers]
-    (pictures,) = frames.series([*names, "notes.txt", "._1.jpg"]).values()
+    (pictures,) = series([*names, "notes.txt", "._1.jpg"]).values()
     assert [picture.number for picture in pictures] == sorted(numbers)

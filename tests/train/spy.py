@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 from train import run
-from train.stepper import Stepper
+from train.engine.stepper import Stepper
 
 real_step = Stepper.step
 

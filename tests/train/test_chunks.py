@@ -10,10 +10,11 @@ import torch
 from shards_tool.__main__ import main as shards_tool
 from tests.support import videos
 from tests.support.commands import fails, succeeds
-from train import evaluate, metrics, predict, run
-from train.recipes import PRESETS
+from train import evaluate, predict, run
+from train.recipes import presets_of
+from train.scoring import metrics
 
-PAPER = PRESETS["chunks"]["paper"]
+PAPER = presets_of("chunks")["paper"]
 CLASSES = {"verb": [""] * 125, "noun": [""] * 352}
 ACTIONS = [[0, 1, 5], [2, 1, 5], [2, 7, 5]]
 

@@ -9,11 +9,13 @@ from sklearn.metrics import confusion_matrix
 import streamvid as sv
 from shards_tool.__main__ import main as shards_tool
 from tests.support.commands import fails, succeeds
-from train import evaluate, inference, metrics, predict, run
-from train.checkpoint import Checkpoint
-from train.ensemble import Ensemble
-from train.ranks import Ranks
-from train.recipes import PRESETS
+from train import evaluate, predict, run
+from train.engine.checkpoint import Checkpoint
+from train.engine.ranks import Ranks
+from train.recipes import presets_of
+from train.scoring import metrics
+from train.scoring.ensemble import Ensemble
+from train.scoring.probabilities import labels_by_name
 
 QUICK = ["--workers", 0, "--device", "cpu"]
 ONE_VIEW = ["--clips", 1, "--crops", 1]
@@ -121,7 +123,7 @@ def test_a_run_writes_tensorboard_logs(trained):
     ("resnet50", "flow"), ("resnet101", "rgb"), ("slowfast", "flow"),
 ])  # fmt: skip
 def test_every_backbone_and_stream_learns_from_a_batch(data, backbone, streams):
-    recipe = dataclasses.replace(PRESETS["tcdc"]["small"], backbone=backbone, streams=streams, frames=12, crop=32)
+    recipe = dataclasses.replace(presets_of("tcdc")["small"], backbone=backbone, streams=streams, frames=12, crop=32)
     model, batch = (
         recipe.model(data.label_classes, []),
         next(iter(recipe.loader(data, None, batch_size=2, workers=0, device="cpu"))),
@@ -151,7 +153,7 @@ def test_classes_are_matched_by_name(trained, shards, data, clips, tmp_path):
     whole = report_of(trained[0], shards)
     part = report_of(trained[0], shards_of(tmp_path, some, ["cherry", "unused", "berry"]))
     assert part["per_class"] == {name: whole["per_class"][name] for name in ("Berry", "cherry")}
-    labels = inference.labels_by_name(sv.Dataset(tmp_path), data.label_classes)["class"]
+    labels = labels_by_name(sv.Dataset(tmp_path), data.label_classes)["class"]
     assert [data.classes[number].lower() for number in labels] == [name for _, name in some]
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.support.commands import fails, succeeds
-from train.loop import Training
+from train.engine.loop import Training
 from train.run import main
 
 
@@ -80,7 +80,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(quick):
 
 
 def test_mistakes_give_one_clear_message(quick, own_shards):
-    assert "invalid choice: 'huge'" in fails(main, *quick, "--preset", "huge")
+    assert "has no preset 'huge'" in fails(main, *quick, "--preset", "huge")
     assert "No shard matches" in fails(main, "--stream", "none/*.tar")
     (own_shards / "002.tar").write_bytes(b"")
     assert "002.tar is empty" in fails(main, "--stream", own_shards)

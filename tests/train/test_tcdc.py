@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from train.models.tcdc import TCDConv
-from train.recipes import PRESETS
+from train.recipes import presets_of
 
 
 def literal(x, weight, theta, averaged):
@@ -29,7 +29,7 @@ def test_the_folded_operator_equals_equation_one_with_gradients(theta, averaged)
 @pytest.mark.parametrize("frames", [16, 12])
 def test_the_papers_network_has_the_papers_shape(frames):
     with torch.device("meta"):
-        model = dataclasses.replace(PRESETS["tcdc"]["paper"], frames=frames).model({"class": [""] * 101}, [])
+        model = dataclasses.replace(presets_of("tcdc")["paper"], frames=frames).model({"class": [""] * 101}, [])
         scores = model({"flow": torch.empty(2, frames, 2, 112, 112), "rank+flow": torch.empty(2, frames, 5, 112, 112)})
     assert scores["class"].shape == (2, 101)
     for name, hidden in ("flow", 4096), ("rank+flow", 2048):
@@ -43,6 +43,6 @@ def test_the_papers_network_has_the_papers_shape(frames):
 
 
 def test_the_rate_falls_tenfold_after_ten_epochs_without_progress():
-    recipe = PRESETS["tcdc"]["paper"]
+    recipe = presets_of("tcdc")["paper"]
     rates = [recipe.rate(0, [3, 2] + [2.5] * stalled) for stalled in (9, 10, 19, 20)]
     assert rates == pytest.approx([0.01, 0.001, 0.001, 0.0001])

@@ -1,7 +1,7 @@
 """What training and evaluation ask of a model."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Self
 
 import torch
@@ -17,22 +17,26 @@ def network_input(clips: Tensor) -> Tensor:
     return values.div_(127.5).sub_(1) if clips.dtype == torch.uint8 else values
 
 
-class Classifier(nn.Module, ABC):
-    """Maps a batch's outputs to float32 log-probabilities, (B, classes) for each head."""
+class Classifier(nn.Module):
+    """`forward` maps a batch's outputs to float32 log-probabilities, (B, classes) for each head, by name."""
 
-    loss_weights: dict[str, float]  # By head.
-    reported: tuple[str, ...]  # The heads that are predictions. The last gives the headline accuracy.
+    loss_weights: Mapping[str, float] = MappingProxyType({"class": 1.0})  # By head.
+    reported: tuple[str, ...] = ("class",)  # The heads that are predictions. The last gives the headline accuracy.
 
     def placed(self, device: torch.device) -> Self:
         """On `device`, with channels last like `network_input`."""
-        return self.to(device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        for module in self.to(device).modules():
+            if isinstance(module, nn.Conv3d):
+                module.to(memory_format=torch.channels_last_3d)
+        return self
 
     def last_layers(self) -> tuple[str, ...]:
         """How the names of the weights that depend on the classes start."""
         return tuple(f"{name}." for name, module in self.named_modules() if module in self._last_layers())
 
-    @abstractmethod
-    def _last_layers(self) -> list[nn.Module]: ...
+    def _last_layers(self) -> list[nn.Module]:
+        linear: list[nn.Module] = [module for module in self.modules() if isinstance(module, nn.Linear)]
+        return linear[-1:]
 
     def targets(self, labels: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Each head's right answers."""

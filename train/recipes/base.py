@@ -31,19 +31,22 @@ class TestView:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(ABC):
-    """All that decides a run's model and training. A checkpoint stores these fields."""
+    """All that decides a run's model and training. A checkpoint stores the fields, so they must be plain values.
+
+    To write one, subclass this as a frozen, keyword-only dataclass, set `name`, and define `model` and `pipeline`.
+    """
 
     name: ClassVar[str]
-    preset: str
-    epochs: int
-    batch_size: int  # Over all ranks.
-    optimizer: str  # "sgd" or "adamw".
-    lr: float
-    weight_decay: float
-    schedule: str  # "plateau", "step" or "cosine".
-    size: int  # The short side that frames are scaled to.
-    crop: int
-    test_clips: int
+    preset: str = "default"
+    epochs: int = 10
+    batch_size: int = 16  # Over all ranks.
+    optimizer: str = "adamw"  # Or "sgd".
+    lr: float = 1e-3
+    weight_decay: float = 0.05
+    schedule: str = "cosine"  # Or "plateau" or "step".
+    size: int = 128  # The short side that frames are scaled to.
+    crop: int = 112
+    test_clips: int = 2
     test_crops: int = 5
     seed: int = 0
 

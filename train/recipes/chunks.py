@@ -15,11 +15,11 @@ from train.recipes.base import Classes, Recipe, TestView
 
 
 @functools.cache
-def _extractor(features: str) -> ops.features.Extractor:
-    if features in ops.features.NAMES:
+def _extractor(features: str) -> str | ops.D2Net:
+    if features in ops.FEATURE_NAMES:
         return features
     if not Path(features).is_file():
-        raise sv.InputError(f"--features must be {', '.join(ops.features.NAMES)} or a file, not {features!r}.")
+        raise sv.InputError(f"--features must be {', '.join(ops.FEATURE_NAMES)} or a file, not {features!r}.")
     return ops.D2Net(features)
 
 

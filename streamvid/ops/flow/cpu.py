@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from streamvid import simd
-from streamvid.jit import helper, kernel
-from streamvid.simd import LANES, clamp, if_less, load, load_some, maximum, minimum, store, store_some
+from streamvid._kernels import simd
+from streamvid._kernels.jit import helper, kernel
+from streamvid._kernels.simd import LANES, clamp, if_less, load, load_some, maximum, minimum, store, store_some
 
 # One level's state is stored row by row, each row holding all these planes, so that a band of rows is
 # one run of memory. Rows are padded to whole vectors, and a row of zeros lies above and below.

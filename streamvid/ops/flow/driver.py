@@ -6,8 +6,9 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from streamvid.errors import require_positive
-from streamvid.ops import backend
+from streamvid._kernels.threads import in_chunks
+from streamvid.errors import require_above_zero, require_positive, require_type
+from streamvid.ops import checks, dispatch
 from streamvid.ops.flow import cpu, cuda
 
 _COARSEST_SIDE = 8
@@ -28,8 +29,8 @@ class TVL1:
 
     def __post_init__(self) -> None:
         require_positive(warps=self.warps, iterations=self.iterations)
-        if not (0 < self.tau <= 0.25 and self.lambda_ > 0 and self.theta > 0):
-            raise ValueError(f"TV-L1 needs 0 < tau <= 0.25 and a positive lambda_ and theta, not {self}.")
+        require_above_zero(0.25, tau=self.tau)
+        require_above_zero(lambda_=self.lambda_, theta=self.theta)
 
 
 def _solve(kernels: ModuleType, first: Tensor, second: Tensor, settings: TVL1) -> Tensor:
@@ -46,23 +47,24 @@ def _solve(kernels: ModuleType, first: Tensor, second: Tensor, settings: TVL1) -
     return flow
 
 
-@backend.kernel_op
+@dispatch.kernel_op
 def tvl1(first: Tensor, second: Tensor, *, settings: TVL1 = TVL1()) -> Tensor:
     """Optical flow between uint8 frames (N, 1 or 3, H, W), as float32 (N, 2, H, W).
 
     The channels are x then y, in pixels: what is at p in `first` is at p + flow(p) in `second`.
     """
-    backend.check_frame_pairs(first, second)
+    checks.check_frame_pairs(first, second)
+    require_type(TVL1, "a TVL1", settings=settings)
     count, _, height, width = first.shape
     if width == 1:  # The kernels read pairs of columns.
         wide = [frames.expand(-1, -1, -1, 2) for frames in (first, second)]
         return tvl1(*wide, settings=settings)[..., :1].contiguous()
     flow = first.new_empty((count, 2, height, width), dtype=torch.float32)
-    on_cuda = backend.uses_cuda(first)
+    on_cuda = dispatch.uses_cuda(first)
 
     def solve(part: slice) -> None:
         flow[part] = _solve(cuda if on_cuda else cpu, first[part].contiguous(), second[part].contiguous(), settings)
 
     chunk = (_CUDA_CHUNK if on_cuda else _CPU_CHUNK) // (height * width)
-    backend.in_chunks(solve, count, chunk, threaded=not on_cuda)
+    in_chunks(solve, count, chunk, threaded=not on_cuda)
     return flow

@@ -5,7 +5,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from streamvid.ops import backend
+from streamvid._kernels.threads import in_threads
+from streamvid.errors import InputError
+from streamvid.ops import checks, dispatch
 from streamvid.ops.flow.driver import TVL1, tvl1
 
 Method = str | TVL1 | nn.Module
@@ -14,8 +16,8 @@ _NETWORK_PIXELS = 1 << 20  # Per call of a network, to bound its memory.
 
 
 def check_method(method: Method) -> None:
-    if not isinstance(method, TVL1 | nn.Module) and method not in _NAMES:
-        raise ValueError(f"method must be one of {', '.join(_NAMES)}, a TVL1 or a torch module, not {method!r}.")
+    if not isinstance(method, TVL1 | nn.Module) and not (isinstance(method, str) and method in _NAMES):
+        raise InputError(f"method must be one of {', '.join(_NAMES)}, a TVL1 or a torch module, not {method!r}.")
 
 
 def _opencv(first: Tensor, second: Tensor, name: str) -> Tensor:
@@ -23,7 +25,7 @@ def _opencv(first: Tensor, second: Tensor, name: str) -> Tensor:
 
     count, channels, height, width = first.shape
     if min(height, width) < 16:
-        raise ValueError(f"{name} needs frames of at least 16x16, not {height}x{width}.")
+        raise InputError(f"{name} needs frames of at least 16x16, not {height}x{width}.")
     images = torch.stack([first, second], 1).permute(0, 1, 3, 4, 2).cpu().contiguous().numpy()
     flow = np.empty((count, height, width, 2), np.float32)
 
@@ -39,7 +41,7 @@ def _opencv(first: Tensor, second: Tensor, name: str) -> Tensor:
             pair = [cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if channels == 3 else image for image in images[n]]
             flow[n] = solver.calc(*pair, None)
 
-    backend.in_threads(solve, count)
+    in_threads(solve, count)
     return torch.from_numpy(flow).permute(0, 3, 1, 2).contiguous().to(first.device)
 
 
@@ -56,12 +58,12 @@ def _network(first: Tensor, second: Tensor, network: nn.Module) -> Tensor:
         result = network(*padded)
         result = result[-1] if isinstance(result, list | tuple) else result
         if result.shape != (expected := (len(padded[0]), 2, *padded[0].shape[2:])):
-            raise ValueError(f"The flow network must return the shape {expected}, not {tuple(result.shape)}.")
+            raise InputError(f"The flow network must return the shape {expected}, not {tuple(result.shape)}.")
         flow[start : start + step] = result[..., :height, :width]
     return flow
 
 
-@backend.op
+@dispatch.op
 def optical_flow(first: Tensor, second: Tensor, method: Method = "tvl1") -> Tensor:
     """Like `tvl1`, by a choice of method.
 
@@ -71,7 +73,7 @@ def optical_flow(first: Tensor, second: Tensor, method: Method = "tvl1") -> Tens
       -1..1, and returns flow in pixels or a list that ends with it, as torchvision's RAFT does.
     """
     check_method(method)
-    backend.check_frame_pairs(first, second)
+    checks.check_frame_pairs(first, second)
     if isinstance(method, nn.Module):
         return _network(first, second, method)
     if isinstance(method, TVL1):

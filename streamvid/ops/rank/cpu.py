@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from streamvid import simd
-from streamvid.jit import helper, kernel
-from streamvid.ops.backend import in_threads
-from streamvid.simd import LANES, load, store
+from streamvid._kernels import simd
+from streamvid._kernels.jit import helper, kernel
+from streamvid._kernels.simd import LANES, load, store
+from streamvid._kernels.threads import in_threads
 
 _TILE = 512  # Pixels prepared at a time, so that a short window's tiles stay in the first-level cache.
 

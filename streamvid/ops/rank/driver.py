@@ -10,7 +10,9 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from streamvid.ops import backend
+from streamvid._kernels.transfer import upload
+from streamvid.errors import InputError, require_above_zero, require_one_of
+from streamvid.ops import checks, dispatch
 from streamvid.ops.rank import cpu, cuda
 
 METHODS = ("ranksvm", "svr", "approximate")
@@ -24,12 +26,10 @@ _SWEEPS = 2000
 
 
 def check_settings(length: int, method: str, delta: float) -> None:
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}.")
+    require_one_of(METHODS, method=method)
     if not 1 <= length <= MAX_FRAMES:
-        raise ValueError(f"Rank pooling takes 1 to {MAX_FRAMES} frames, not {length}.")
-    if not delta > 0:
-        raise ValueError(f"delta must be positive, not {delta}.")
+        raise InputError(f"Rank pooling takes 1 to {MAX_FRAMES} frames, not {length}.")
+    require_above_zero(delta=delta)
 
 
 def _weights(kernels: ModuleType, frames: Tensor, windows: Tensor, method: str, delta: float) -> Tensor:
@@ -49,7 +49,7 @@ def _weights(kernels: ModuleType, frames: Tensor, windows: Tensor, method: str, 
 
 def _pool(frames: Tensor, windows: Tensor, method: str, delta: float, dtype: torch.dtype) -> Tensor:
     check_settings(windows.shape[1], method, delta)
-    kernels = cuda if backend.uses_cuda(frames) else cpu
+    kernels = cuda if dispatch.uses_cuda(frames) else cpu
     flat = (frames if frames.dtype == torch.uint8 else frames.float()).flatten(1).contiguous()
     weights = _weights(kernels, flat, windows, method, delta).float().contiguous()
     out = frames.new_empty((len(windows), *frames.shape[1:]), dtype=dtype)
@@ -57,7 +57,7 @@ def _pool(frames: Tensor, windows: Tensor, method: str, delta: float, dtype: tor
     return out
 
 
-@backend.kernel_op
+@dispatch.kernel_op
 def rank_pool(clips: Tensor, method: str = "ranksvm", *, delta: float = 1.0) -> Tensor:
     """Pool clips (..., T, C, H, W), in levels of 0..255, into float32 (..., C, H, W).
 
@@ -68,20 +68,21 @@ def rank_pool(clips: Tensor, method: str = "ranksvm", *, delta: float = 1.0) -> 
     - `approximate`: Bilen et al.'s fixed weights.
     """
     if clips.ndim < 4 or 0 in clips.shape[-4:]:
-        raise ValueError(f"clips must have the shape (..., T, C, H, W), not {tuple(clips.shape)}.")
+        raise InputError(f"clips must have the shape (..., T, C, H, W), not {tuple(clips.shape)}.")
     frames = clips.flatten(0, -4)
     windows = torch.arange(len(frames), device=clips.device).view(-1, clips.shape[-4])
     return _pool(frames, windows, method, delta, torch.float32).view(*clips.shape[:-4], *clips.shape[-3:])
 
 
-@backend.kernel_op
+@dispatch.kernel_op
 def dynamic_images(frames: Tensor, windows: Tensor, method: str = "ranksvm", *, delta: float = 1.0) -> Tensor:
     """Rank-pool windows of `frames` (M, C, H, W) into uint8 pictures (N, C, H, W), without copying frames.
 
     Row n of `windows` (N, T) lists the frames of picture n; numbers outside 0..M-1 mean the nearest end.
     Each picture is scaled from its own minimum and maximum to 0..255, and a constant one becomes 128.
     """
+    checks.check_tensors(windows=windows)
     if frames.ndim != 4 or 0 in frames.shape or windows.ndim != 2:
-        raise ValueError(f"Expected (M, C, H, W) and (N, T), not {tuple(frames.shape)} and {tuple(windows.shape)}.")
-    windows = backend.upload(windows.long().clamp(0, len(frames) - 1).contiguous(), frames.device)
+        raise InputError(f"Expected (M, C, H, W) and (N, T), not {tuple(frames.shape)} and {tuple(windows.shape)}.")
+    windows = upload(windows.long().clamp(0, len(frames) - 1).contiguous(), frames.device)
     return _pool(frames, windows, method, delta, torch.uint8)

@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
-from streamvid.errors import require_positive
-from streamvid.ops import backend, cuda
+from streamvid._kernels.threads import in_threads
+from streamvid._kernels.transfer import upload
+from streamvid.errors import InputError, require_one_of
+from streamvid.ops import checks, cuda, dispatch
 from streamvid.ops.warping import cpu
 
 
@@ -25,30 +27,29 @@ def _warp(
         or frames.shape[3] < 2
         or not frames.shape[2]
     ):
-        raise ValueError(
+        raise InputError(
             f"frames must be uint8 or float32 (N, C, H, W) with W > 1, not {frames.dtype} {tuple(frames.shape)}."
         )
+    checks.check_tensors(matrices=matrices)
     if matrices.shape != (len(frames), 3, 3):
-        raise ValueError(f"{len(frames)} frames need matrices ({len(frames)}, 3, 3), not {tuple(matrices.shape)}.")
-    if border not in ("zeros", "replicate"):
-        raise ValueError(f"border must be 'zeros' or 'replicate', not {border!r}.")
+        raise InputError(f"{len(frames)} frames need matrices ({len(frames)}, 3, 3), not {tuple(matrices.shape)}.")
+    require_one_of(("zeros", "replicate"), border=border)
     count, channels, *source_size = frames.shape
-    height, width = size or source_size
-    require_positive(height=height, width=width)
+    height, width = source_size if size is None else checks.height_and_width(size)
     out = frames.new_empty((count, channels, height, width))
     mask = frames.new_empty((count, int(masked), height, width), dtype=torch.uint8)
-    tensors = frames.contiguous(), backend.upload(_inverses(matrices, height, width), frames.device), out, mask
-    if backend.uses_cuda(frames):
+    tensors = frames.contiguous(), upload(_inverses(matrices, height, width), frames.device), out, mask
+    if dispatch.uses_cuda(frames):
         pack = 4 if width % 4 == 0 else 1
         macros = {"BYTES": frames.dtype == torch.uint8, "ZEROS": border == "zeros", "MASK": masked, "PACK": pack}
         sizes = channels, *source_size, height, width
         cuda.launch_per_pixel("warping/warp.cu", "warp", count, height * width // pack, *tensors, *sizes, **macros)
     else:
-        backend.in_threads(lambda part: cpu.warp(*(t.numpy()[part] for t in tensors), border == "zeros"), count)
+        in_threads(lambda part: cpu.warp(*(t.numpy()[part] for t in tensors), border == "zeros"), count)
     return out, mask.view(torch.bool)
 
 
-@backend.kernel_op
+@dispatch.kernel_op
 def warp(frames: Tensor, matrices: Tensor, *, size: tuple[int, int] | None = None, border: str = "zeros") -> Tensor:
     """Resample uint8 or float32 frames (N, C, H, W) to (N, C, *size), by default their own size.
 
@@ -58,7 +59,7 @@ def warp(frames: Tensor, matrices: Tensor, *, size: tuple[int, int] | None = Non
     return _warp(frames, matrices, size, border, False)[0]
 
 
-@backend.kernel_op
+@dispatch.kernel_op
 def warp_with_mask(
     frames: Tensor, matrices: Tensor, *, size: tuple[int, int] | None = None, border: str = "zeros"
 ) -> tuple[Tensor, Tensor]:

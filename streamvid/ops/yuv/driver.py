@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from streamvid._kernels.transfer import upload
 from streamvid.ops import cuda
-from streamvid.ops.backend import upload
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,257 @@
+"""Moving vectors to and from memory."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from streamvid._kernels.jit import allocating_helper, helper
+from streamvid._kernels.simd.vector import (
+    FLOATS,
+    I32,
+    INTS,
+    LANES,
+    VECTOR,
+    clamp,
+    floor,
+    lane,
+    lanewise,
+    llvm,
+    minimum,
+    repeat,
+    shuffle,
+    splat,
+)
+
+
+def _pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any) -> Any:
+    data = (
+        array
+        if isinstance(array_type, types.CPointer)
+        else context.make_array(array_type)(context, builder, array).data
+    )
+    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+
+
+def _stored_type(array: Any) -> Any:
+    return FLOATS if array.dtype == types.float32 else ir.VectorType(ir.IntType(array.dtype.bitwidth), LANES)
+
+
+def _widen(builder: Any, vector: Any) -> Any:
+    return vector if vector.type == FLOATS else builder.uitofp(vector, FLOATS)
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """16 elements of a float32, uint8 or uint16 array."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return _widen(
+            builder, builder.load(_pointer(context, builder, array, args[0], args[1], _stored_type(array)), align=1)
+        )
+
+    return VECTOR(array, types.intp), generate
+
+
+def _saturated(builder: Any, vector: Any) -> Any:
+    """The lanes clamped to 0..255 and rounded down, as integers. NaN becomes 0."""
+    for comparison, limit in (">", FLOATS(0.0)), ("<", FLOATS(255.0)):
+        vector = builder.select(builder.fcmp_ordered(comparison, vector, limit), vector, limit)
+    return builder.fptosi(vector, INTS)
+
+
+def _narrow(builder: Any, vector: Any, kind: Any) -> Any:
+    if kind == FLOATS:
+        return vector
+    return builder.trunc(_saturated(builder, builder.fadd(vector, FLOATS(0.5))), kind)
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write 16 elements. Into a uint8 array they are rounded and saturated."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind = _stored_type(array)
+        builder.store(
+            _narrow(builder, args[2], kind), _pointer(context, builder, array, args[0], args[1], kind), align=1
+        )
+
+    return types.void(array, types.intp, vector), generate
+
+
+@intrinsic
+def _element(_: Any, array: Any, index: Any) -> Any:
+    """A pointer to one element."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return _pointer(context, builder, array, args[0], args[1], context.get_data_type(array.dtype))
+
+    return types.CPointer(array.dtype)(array, types.intp), generate
+
+
+@helper
+def element(array: Any, index: int) -> Any:
+    return _element(array, index)[0]
+
+
+@intrinsic
+def bytes_at(_: Any, address: Any) -> Any:
+    """Memory that no array wraps, to be used like a uint8 array."""
+    pointer = types.CPointer(types.uint8)
+    return pointer(types.intp), lambda context, builder, _, args: builder.inttoptr(
+        args[0], context.get_value_type(pointer)
+    )
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring an element's cache line in, to be written."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        address = _pointer(context, builder, array, args[0], args[1], ir.IntType(8))
+        llvm(builder, "prefetch.p0", ir.VoidType(), address, I32(1), I32(3), I32(1))
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
+def pack_bytes(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """Three values, saturated and rounded down, as three bytes of each lane. The result is only for moving about."""
+
+    def emit(builder: Any, *vectors: Any) -> Any:
+        parts = [builder.shl(_saturated(builder, vector), INTS(8 * k)) for k, vector in enumerate(vectors)]
+        return builder.bitcast(functools.reduce(builder.or_, parts), FLOATS)
+
+    return VECTOR(a, b, c), lanewise(emit)
+
+
+@intrinsic
+def store_packed(_: Any, array: Any, index: Any, step: Any, packed: Any) -> Any:
+    """Write the three values of `pack_bytes` to a uint8 array, `step` elements apart."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind, every = _stored_type(array), builder.bitcast(args[3], ir.VectorType(ir.IntType(8), 4 * LANES))
+        for k in range(3):
+            to = builder.add(args[1], builder.mul(args[2], args[2].type(k)))
+            value = shuffle(builder, every, every, range(k, 4 * LANES, 4))
+            builder.store(value, _pointer(context, builder, array, args[0], to, kind), align=1)
+
+    return types.void(array, types.intp, types.intp, packed), generate
+
+
+@intrinsic
+def _with_lane(_: Any, a: Any, index: Any, value: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.insert_element(args[0], args[2], args[1])
+
+    return VECTOR(a, types.intp, types.float32), generate
+
+
+@helper
+def load_some(array: Any, index: int, count: int) -> Any:
+    """Like `load`, but reads at most `count` elements. The other lanes are 0."""
+    if count >= LANES:
+        return load(array, index)
+    vector = splat(0)
+    for i in range(count):
+        vector = _with_lane(vector, i, _element(array, index)[i])
+    return vector
+
+
+@helper
+def load_grey(frames: Any, index: int, channels: int, plane: int, count: int) -> Any:
+    """Like `load_some`, but of the luma if there are three channels, `plane` elements apart."""
+    value = load_some(frames, index, count)
+    if channels == 3:
+        green, blue = load_some(frames, index + plane, count), load_some(frames, index + 2 * plane, count)
+        return 0.299 * value + 0.587 * green + 0.114 * blue
+    return value
+
+
+@helper
+def store_some(array: Any, index: int, vector: Any, count: int) -> None:
+    """Like `store`, but writes at most `count` elements."""
+    if count >= LANES:
+        store(array, index, vector)
+        return
+    if array.itemsize == 1:
+        vector = floor(clamp(vector + 0.5, 0, 255))
+    for i in range(count):
+        _element(array, index)[i] = lane(vector, i)
+
+
+@intrinsic
+def gather_pairs(_: Any, array: Any, start: Any, stride: Any, rows: Any, columns: Any) -> Any:
+    """The elements at `start + rows * stride + columns`, and the elements after them, as two vectors."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        row_starts = builder.mul(builder.fptosi(args[3], INTS), repeat(builder, builder.trunc(args[2], I32)))
+        offsets = builder.add(row_starts, builder.fptosi(args[4], INTS))
+        spilled = cgutils.alloca_once(builder, INTS)
+        # Offsets pass through memory, and atomic loads stop LLVM from turning that into 16 lane extractions.
+        builder.store(offsets, spilled).volatile = True
+        element = _stored_type(array).element
+        pair = ir.IntType(2 * array.dtype.bitwidth)
+        base = _pointer(context, builder, array, args[0], args[1], element)
+        pairs = ir.Constant(ir.VectorType(pair, LANES), None)
+        for i in range(LANES):
+            slot = builder.gep(builder.bitcast(spilled, I32.as_pointer()), [I32(i)])
+            address = builder.gep(base, [builder.load_atomic(slot, "monotonic", 4)])
+            value = builder.load(builder.bitcast(address, pair.as_pointer()), align=1)
+            pairs = builder.insert_element(pairs, value, I32(i))
+        both = builder.bitcast(pairs, ir.VectorType(element, 2 * LANES))
+        halves = [_widen(builder, shuffle(builder, both, both, range(k, 2 * LANES, 2))) for k in (0, 1)]
+        return context.make_tuple(builder, types.UniTuple(VECTOR, 2), halves)
+
+    return types.UniTuple(VECTOR, 2)(array, types.intp, types.intp, rows, columns), generate
+
+
+@helper
+def bilinear(array: Any, start: int, height: int, width: int, x: Any, y: Any) -> Any:
+    """Sample the image that begins at `start`, repeating its border. It must be at least 2 pixels wide."""
+    x, y = clamp(x, 0, width - 1), clamp(y, 0, height - 1)
+    column, row = minimum(floor(x), width - 2), minimum(floor(y), max(height - 2, 0))
+    a, b = gather_pairs(array, start, width, row, column)
+    c, d = gather_pairs(array, start + (width if height > 1 else 0), width, row, column)
+    top, bottom = a + (b - a) * (x - column), c + (d - c) * (x - column)
+    return top + (bottom - top) * (y - row)
+
+
+@intrinsic
+def transpose(_: Any, source: Any, start: Any, stride: Any, target: Any, to: Any, to_stride: Any) -> Any:
+    """Transpose a 16x16 block of float32, whose rows lie `stride` apart, into rows `to_stride` apart."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        def row(kind: Any, block: Any, i: int) -> Any:
+            array, first, step = block
+            index = builder.add(first, builder.mul(step, step.type(i)))
+            return _pointer(context, builder, kind, array, index, FLOATS)
+
+        rows = [builder.load(row(source, args[:3], i), align=1) for i in range(LANES)]
+        for bit in (1, 2, 4, 8):
+            low = [i - bit + LANES if i & bit else i for i in range(LANES)]
+            for r in (r for r in range(LANES) if not r & bit):
+                a, b = rows[r], rows[r + bit]
+                rows[r] = shuffle(builder, a, b, low)
+                rows[r + bit] = shuffle(builder, a, b, [i + bit for i in low])
+        for i, value in enumerate(rows):
+            builder.store(value, row(target, args[3:], i), align=1)
+
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
+
+
+@helper
+def padded(count: int) -> int:
+    """`count`, rounded up to whole vectors."""
+    return (count + LANES - 1) // LANES * LANES
+
+
+@allocating_helper
+def scratch(count: int) -> Any:
+    """Zeroed float32 memory that starts on a cache line, so that no vector straddles two."""
+    memory = np.zeros(count + LANES, np.float32)
+    return memory[(LANES - np.intp(memory.ctypes.data) // 4) % LANES :]

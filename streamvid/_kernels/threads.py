@@ -1,0 +1,64 @@
+"""Spreading CPU work over threads, with torch's own asleep."""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+import torch
+from threadpoolctl import ThreadpoolController
+from torch import Tensor
+
+Result = TypeVar("Result")
+
+
+@functools.cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(prefix=["libgomp", "libiomp", "libomp"])
+
+
+def _keep_torch_serial(openmp: ThreadpoolController) -> None:
+    """For this thread alone. OpenMP's threads spin while they wait, on cores that our threads and workers need."""
+    torch.get_num_threads()  # A thread's first call sets its count, and would undo the limit.
+    openmp.limit(limits=1)
+
+
+def in_threads(work: Callable[[slice], Result], count: int, *, max_items: int | None = None) -> list[Result]:
+    """Call `work` on slices of range(count), each at most `max_items` long, on torch's number of threads.
+
+    Inside them, that number is 1. The threads end with the call, so a later fork is safe.
+    """
+    threads = torch.get_num_threads()
+    pieces = min(threads * (-(-count // (max_items * threads)) if max_items else 1), count)  # As many for each thread.
+    parts = [slice(count * n // pieces, count * (n + 1) // pieces) for n in range(pieces)]
+    if threads == 1 or len(parts) <= 1:
+        return list(map(work, parts))
+    inference, gradients = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+
+    def in_the_callers_mode(part: slice) -> Result:
+        with torch.inference_mode(inference), torch.set_grad_enabled(gradients):
+            return work(part)
+
+    # The libraries are found before the threads start, since that search can deadlock with an import in one of them.
+    with ThreadPoolExecutor(threads, initializer=_keep_torch_serial, initargs=(_openmp(),)) as pool:
+        return list(pool.map(in_the_callers_mode, parts))
+
+
+def in_chunks(work: Callable[[slice], Result], count: int, max_items: int, *, threaded: bool) -> list[Result]:
+    """Call `work` on slices of range(count), each at most `max_items` long but never empty, in turn or on threads."""
+    max_items = max(max_items, 1)
+    if threaded:
+        return in_threads(work, count, max_items=max_items)
+    return [work(slice(start, start + max_items)) for start in range(0, count, max_items)]
+
+
+def take(values: Tensor, rows: Tensor) -> Tensor:
+    """`values[rows]`, for rows in range. On the CPU it leaves torch's threads asleep, as they would slow ours."""
+    if values.device.type != "cpu" or values.dtype not in (torch.uint8, torch.float32) or values.requires_grad:
+        return values.index_select(0, rows)
+    source, places = values.contiguous().numpy(), rows.numpy()
+    out = np.empty((len(places), *source.shape[1:]), source.dtype)
+    # In its default mode, NumPy would write to a buffer first.
+    in_threads(lambda part: source.take(places[part], 0, out[part], "clip"), len(places))
+    return torch.from_numpy(out)

@@ -1,0 +1,1 @@
+"""What users hold: a dataset, and the writer of shards."""

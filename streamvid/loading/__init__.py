@@ -1,0 +1,1 @@
+"""From a dataset to batches: the loader, its workers, and the collator that all callers share."""

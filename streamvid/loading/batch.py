@@ -1,0 +1,89 @@
+"""What a loader yields."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from streamvid.errors import InputKeyError
+
+IGNORED = -100  # The target that torch's losses leave out.
+
+
+def _described(value: object) -> str:
+    if not isinstance(value, Tensor):
+        return type(value).__name__
+    return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+
+
+@dataclass(eq=False, repr=False)
+class Batch:
+    """`batch[name]` is an output. Outputs, `labels` and `valid` are on the loader's device, the rest on the host.
+
+    `model(**batch)` passes the outputs by the names that you gave them and, if the videos have any, `labels`. That
+    is `batch["labels"]`: the class numbers of the one label, or a dict for several, with -100 where a sample has no
+    label or is not valid. torch's losses leave those out.
+    """
+
+    outputs: dict[str, Tensor]
+    labels: dict[str, Tensor]  # int64 (B,) for each label; -1 where a video has none.
+    valid: Tensor  # bool (B,); False for a stand-in for a bad video, or a repeat that fills a rank's last batch.
+    sources: list[str]  # Each video's path below the packed folder.
+    indices: Tensor  # int64 (B,): numbers in the dataset.
+    frame_indices: Tensor  # int64 (B, T); -1 pads the shorter videos of EveryFrame.
+    timestamps: Tensor  # float64 (B, T), in seconds; NaN pads.
+
+    def _is_extra(self, name: str) -> bool:
+        """Whether an output came along with another, as `chunks.ok` does."""
+        return str(name).rpartition(".")[0] in self.outputs
+
+    def keys(self) -> list[str]:
+        """The names that `**batch` passes."""
+        names = [name for name in self.outputs if not self._is_extra(name)]
+        return [*names, "labels"] if self.labels and "labels" not in names else names
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self.outputs:
+            return self.outputs[name]
+        if name == "labels" and self.labels:
+            targets = {label: known.where(self.valid & (known >= 0), IGNORED) for label, known in self.labels.items()}
+            return targets if len(targets) > 1 else targets.popitem()[1]
+        raise InputKeyError(f"The batch has no output {name!r}. Its outputs: {', '.join(self.outputs)}.")
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.outputs or (name == "labels" and bool(self.labels))
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def __repr__(self) -> str:
+        outputs, labels = (
+            ", ".join(f"{name}: {_described(value)}" for name, value in tensors.items())
+            for tensors in (self.outputs, self.labels)
+        )
+        return f"Batch({len(self)} samples on {self.valid.device}; {outputs}; labels: {labels or 'none'})"
+
+    def to(self, *args: Any, **options: Any) -> "Batch":
+        """A batch with its outputs, labels and `valid` moved. The arguments are those of `Tensor.to`.
+
+        A dtype applies only to the uint8 and float outputs that you named. Labels, counts and flags keep theirs.
+        """
+        probe = self.valid.new_empty(0).to(*args, **{k: v for k, v in options.items() if k != "memory_format"})
+        queued = options.get("non_blocking", any(argument is True for argument in args))
+
+        def moved(name: str, value: Tensor) -> Tensor:
+            if self._is_extra(name) or not (value.is_floating_point() or value.dtype == torch.uint8):
+                return value.to(probe.device, non_blocking=queued)
+            return value.to(*args, **options)
+
+        return dataclasses.replace(
+            self,
+            outputs={name: moved(name, value) for name, value in self.outputs.items()},
+            labels={name: value.to(probe.device, non_blocking=queued) for name, value in self.labels.items()},
+            valid=self.valid.to(probe.device, non_blocking=queued),
+        )

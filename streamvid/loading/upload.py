@@ -1,0 +1,73 @@
+"""Moving decoded frames onto the device."""
+
+import contextlib
+import functools
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from streamvid.loading.items import CROPPED, Group
+from streamvid.ops.yuv import Planes
+
+
+def _form(group: Group) -> object:
+    shapes = tuple(tuple(pixels.shape[1:]) for pixels in group.pixels.values())
+    return tuple(group.layouts.values()), shapes, group.items[0].views[CROPPED].size
+
+
+def _joined(parts: list[Tensor | Planes], device: torch.device) -> Tensor:
+    queued = device.type == "cuda"
+    if len(parts) == 1 and isinstance(parts[0], Tensor):
+        return parts[0].to(device, non_blocking=queued)
+    counts = [part.shape[0] for part in parts]
+    pixels = torch.empty((sum(counts), *parts[0].shape[1:]), dtype=torch.uint8, device=device)
+    for place, part in zip(pixels.split(counts), parts, strict=True):
+        if isinstance(part, Planes):
+            part.convert_into(place)
+        else:
+            place.copy_(part, non_blocking=queued)
+    return pixels
+
+
+@functools.cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all epochs and loaders, since torch keeps the memory that a stream has freed for that stream alone."""
+    return torch.cuda.Stream(device)
+
+
+class Upload:
+    """Groups on their way to a device, and with `join`, joined where they have one shape.
+
+    On CUDA the copies run on a stream of their own, beside the model's work.
+    """
+
+    def __init__(self, groups: list[Group], device: torch.device, *, join: bool = True) -> None:
+        self.device, self._groups = device, list[Group]()
+        items = sorted((item for group in groups for item in group.items), key=lambda item: item.row)
+        self.samples = [item.sample for item in items]  # By row.
+        alike: dict[Any, list[Group]] = {}
+        for number, group in enumerate(groups):
+            alike.setdefault(_form(group) if join else number, []).append(group)
+        with contextlib.ExitStack() as contexts:
+            if device.type == "cuda":
+                # Leaving a stream selects the device that was current before, which would open a context there.
+                contexts.enter_context(torch.cuda.device(device))
+                contexts.enter_context(torch.cuda.stream(_copy_stream(device)))
+            for parts in alike.values():
+                joined = Group([item for part in parts for item in part.items], parts[0].layouts)
+                for kind in joined.layouts:
+                    joined.pixels[kind] = _joined([part.pixels[kind] for part in parts], device)
+                self._groups.append(joined)
+            self._copied = _copy_stream(device).record_event() if device.type == "cuda" else None
+
+    def take(self) -> list[Group]:
+        """The groups as RGB, safe to use on the current stream. The host does not wait."""
+        groups, self._groups = self._groups, []
+        if self._copied is not None:
+            current = torch.cuda.current_stream(self.device)
+            current.wait_event(self._copied)
+            for group in groups:
+                for pixels in group.pixels.values():  # Or the copy stream could reuse memory that is being read.
+                    cast(Tensor, pixels).record_stream(current)
+        return groups

@@ -1,7 +1,0 @@
-"""Keypoints and descriptors."""
-
-from streamvid.ops.features.d2net import D2Net
-from streamvid.ops.features.driver import NAMES, Extractor, check_extractor, detect_features, suits_threads
-from streamvid.ops.features.found import Features
-
-__all__ = ["NAMES", "D2Net", "Extractor", "Features", "check_extractor", "detect_features", "suits_threads"]

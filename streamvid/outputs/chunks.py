@@ -1,0 +1,152 @@
+"""Ego-motion chunks: parts of an action with like backgrounds, each filmed as if by a still camera."""
+
+import dataclasses
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from streamvid import ops
+from streamvid._kernels.threads import in_threads
+from streamvid._kernels.transfer import upload
+from streamvid.errors import InputError, require_between, require_positive
+from streamvid.ops.motion.features import Extractor, check_extractor, suits_threads
+from streamvid.outputs.context import Context
+from streamvid.outputs.scene import Frames, Output, Scene
+from streamvid.sampling import Layout
+
+# For KMeans, the whole action's time spans as much as a pan of this many frame widths. A still camera then gives
+# equal parts, and a real turn of the head outweighs time.
+_TIME_IN_WIDTHS = 0.25
+
+
+def path_points(path: Tensor, frame_numbers: Tensor, width: int) -> Tensor:
+    """What KMeans clusters: (x, y, t) for a camera path (B, N, 2) in pixels, at frame numbers (B, N)."""
+    elapsed = frame_numbers - frame_numbers[:, :1]
+    return torch.cat([path / width, (_TIME_IN_WIDTHS * elapsed / elapsed[:, -1:].clamp_min(1))[..., None]], 2)
+
+
+@dataclass(frozen=True)
+class EgoChunks(Output):
+    """(B, chunks, length, 3, H, W): `length` consecutive frames from each chunk, warped onto their middle frame.
+
+    With `Bursts(count, length)`, the camera's path is followed through the middle of each burst, and each chunk
+    gives one of its bursts. With `EveryFrame()` or a `Clip`, the path has every frame, as in the paper. A chunk's
+    frames are a random choice when the loader shuffles, and otherwise lie `at` 0 (its start) to 1 (its end).
+
+    Motion is found on the uncropped frames. Warp, crop and flip are one resampling, and other transforms follow it.
+    The batch also gets `.homographies`, `.ok`, `.mask`, `.frame_indices`, `.starts` and, with Bursts, `.path`.
+    """
+
+    chunks: int = 4
+    length: int = 6
+    _: KW_ONLY
+    features: Extractor = "blobs"
+    at: float = 0.5
+
+    def __post_init__(self) -> None:
+        require_positive(chunks=self.chunks, length=self.length)
+        check_extractor(self.features)
+        require_between(0, 1, at=self.at)
+
+    @property
+    def uncropped(self) -> bool:
+        return True
+
+    def compute(self, scene: Scene) -> Tensor:
+        return scene.finish(self.frames(scene).sampled())
+
+    def frames(self, scene: Scene) -> Frames:
+        """The stabilised and augmented frames."""
+        return scene.once((self, "frames"), lambda: scene.augment(self._stabilised(scene)[0]))
+
+    def extras(self, scene: Scene) -> dict[str, Tensor]:
+        frames = self.frames(scene)
+        assert frames.mask is not None
+        mask = scene.once((self, "mask"), dataclasses.replace(frames, pixels=frames.mask).sampled)
+        return self._stabilised(scene)[1] | {"mask": mask}
+
+    def _stabilised(self, scene: Scene) -> tuple[Frames, dict[str, Tensor]]:
+        def compute() -> tuple[Frames, dict[str, Tensor]]:
+            assert scene.uncropped is not None
+            if not suits_threads(pixels := scene.uncropped.pixels, self.features):
+                return self._stabilise(scene, slice(None))
+            # A few samples at a time, so that copies of whole frames stay small, and threads share all the work.
+            parts = in_threads(lambda rows: self._stabilise(scene, rows), len(pixels), max_items=4)
+            frames, extras = zip(*parts, strict=True)
+            joined = {name: torch.cat([getattr(part, name) for part in frames]) for name in ("pixels", "mask")}
+            return (
+                dataclasses.replace(frames[0], **joined),
+                {name: torch.cat([part[name] for part in extras]) for name in extras[0]},
+            )
+
+        return scene.once((self, "stabilised"), compute)
+
+    def _stabilise(self, scene: Scene, rows: slice) -> tuple[Frames, dict[str, Tensor]]:
+        assert scene.uncropped is not None and scene.crops is not None
+        whole, device = dataclasses.replace(scene.uncropped, pixels=scene.uncropped.pixels[rows]), scene.ctx.device
+        old, numbers = whole.layout, upload(scene.frame_numbers[rows], device)
+        chosen, extras = self._choose(whole, numbers, scene.ctx.part(rows, purpose="chunks"))
+
+        # Each held frame of a chunk is some neighbour of one of its sampled frames.
+        layout = Layout(self.chunks, self.length, old.stride, old.neighbours)
+        uses = layout._replace(runs=1).slots(old.neighbours)
+        frame, neighbour = upload(np.unravel_index(np.unique(uses, return_index=True)[1], uses.shape), device)
+        slots = upload(old.slots(old.neighbours), device)[chosen[..., frame], neighbour]
+        clips = whole.at(slots).flatten(0, 1)
+        sampled = uses[:, old.neighbours.index(0)]
+        matrices, ok = self._onto_reference(clips, int(sampled[self.length // 2]))
+
+        crops = upload(scene.crops[rows], device).repeat_interleave(self.chunks, 0)
+        total = (crops[:, None] @ matrices.to(crops.dtype)).flatten(0, 1)
+        # A repeated border, since a black one would move with the camera, and show up as motion.
+        warped = ops.warp_with_mask(clips.flatten(0, 1), total, size=scene.crop_size, border="replicate")
+        pixels, mask = (images.unflatten(0, (len(slots), -1)) for images in warped)
+        for name, values in {"homographies": matrices, "ok": ok}.items():
+            values = values if len(sampled) == ok.shape[1] else values[:, upload(sampled, device)]
+            extras[name] = values.unflatten(0, (-1, self.chunks))
+        extras["frame_indices"] = numbers.gather(1, chosen.flatten(1)).view_as(chosen)
+        return Frames(pixels, layout, (self.chunks, self.length), mask), extras
+
+    def _choose(self, whole: Frames, numbers: Tensor, ctx: Context) -> tuple[Tensor, dict[str, Tensor]]:
+        """Which of the sampled frames each chunk shows: (B, chunks, length)."""
+        device = ctx.device
+        runs, run_length = whole.layout.runs, whole.layout.length
+        if runs == 1:
+            on_path = np.arange(max(run_length, self.chunks)).clip(max=run_length - 1)
+            needed, step = min(self.length, len(on_path) // self.chunks), 1
+        elif run_length == self.length and runs >= self.chunks:
+            on_path, needed, step = np.arange(runs) * run_length + run_length // 2, 1, run_length
+        else:
+            raise InputError(
+                f"EgoChunks({self.chunks}, {self.length}) needs Bursts(count, {self.length}) with a count of at least "
+                f"{self.chunks}, a Clip, or EveryFrame."
+            )
+        slots = whole.layout.sampled[on_path]
+        every = np.array_equal(slots, np.arange(whole.pixels.shape[1]))
+        path, _ = ops.camera_path(
+            whole.pixels if every else whole.at(upload(slots[None], device)), features=self.features
+        )
+        points = path_points(path, numbers[:, upload(on_path, device)], whole.pixels.shape[-1])
+        edges = ops.kmeans(points, self.chunks, min_size=needed).edges
+        room = edges.diff() - needed
+        shifts = (room + 1) * ctx.uniform(shape=(self.chunks,)) if ctx.shuffle else room * self.at + 0.5
+        starts = (edges[:, :-1] + shifts.long().minimum(room)) * step
+        last = runs * run_length - 1
+        chosen = starts.clamp_max(max(last + 1 - self.length, 0))[..., None] + torch.arange(self.length, device=device)
+        extras = {"starts": numbers.gather(1, (edges[:, :-1] * step).clamp_max(last))}
+        return chosen.clamp_max(last), extras | ({"path": path} if runs > 1 else {})
+
+    def _onto_reference(self, clips: Tensor, reference: int) -> tuple[Tensor, Tensor]:
+        """Matrices (N, T, 3, 3) and flags (N, T). The reference's own flag says whether any frame matched it."""
+        count, length = clips.shape[:2]
+        identity = torch.eye(3, device=clips.device).expand(count, 1, 3, 3)
+        if length == 1:
+            return identity, clips.new_ones((count, 1), dtype=torch.bool)
+        pairs = [(t, reference) for t in range(length) if t != reference]
+        matrices, ok, _ = ops.homographies_between(clips, pairs, features=self.features)
+        return (
+            torch.cat([matrices[:, :reference], identity, matrices[:, reference:]], 1),
+            torch.cat([ok[:, :reference], ok.any(1, keepdim=True), ok[:, reference:]], 1),
+        )

@@ -1,0 +1,55 @@
+"""A part of a stored file, as a file of its own."""
+
+import io
+
+from streamvid.storage.files import StoredFile
+
+_REMOTE_READ_AHEAD = 1 << 20
+
+
+class Window(io.RawIOBase):
+    """`size` bytes of a StoredFile from `offset` on, as a seekable file. It fetches whole blocks."""
+
+    def __init__(self, file: StoredFile, offset: int, size: int, block: int) -> None:
+        self.file, self.offset, self.size, self._block = file, offset, size, block
+        self._position = 0
+        self._held: list[tuple[int, bytes]] = []  # What was fetched ahead.
+        self._last = 0, b""
+
+    def seekable(self) -> bool:
+        return True
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(offset + (0, self._position, self.size)[whence], 0)
+        return self._position
+
+    def _load(self, start: int, stop: int) -> bytes:
+        return self.file.read(self.offset + start, stop - start)
+
+    def fetch(self, start: int, stop: int) -> tuple[int, bytes]:
+        start, stop = start // self._block * self._block, min(-(-stop // self._block) * self._block, self.size)
+        return start, self._load(start, stop)
+
+    def hold(self, fetched: list[tuple[int, bytes]]) -> None:
+        self._held = fetched
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._position
+        stop = self.size if size < 0 else min(start + size, self.size)
+        if stop <= start:
+            return b""
+        for first, data in (self._last, *self._held):
+            if first <= start and stop <= first + len(data):
+                break
+        else:
+            # A demuxer's small reads would each cost a round trip.
+            ahead = _REMOTE_READ_AHEAD if self.file.is_remote and start == self._last[0] + len(self._last[1]) else 0
+            first, data = self._last = self.fetch(start, max(stop, start + ahead))
+        self._position = stop
+        return data[start - first : stop - first]

@@ -1,0 +1,108 @@
+"""Scaling videos, and cutting many actions out of a recording in one pass."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import av
+
+from streamvid.video.colour import LIMITED_RANGE
+from streamvid.video.container import check_length, open_video
+from streamvid.video.scaling import Scaler
+from streamvid.video.sequence import Playback, damage_note
+
+# MPEG-4 at this quantiser decodes 1.5 to 3 times as fast as H.264 of like quality. See docs/packing.md.
+_ENCODER = {"g": "4", "qmin": "2", "qmax": "2", "bf": "0"}
+_TICK = Fraction(1, 60000)  # MPEG-4 allows no finer clock than 1/65535 s.
+_EARLY_SECONDS = 1e-3  # A frame this much before a start still belongs to it: containers round times.
+_ROUNDING_SECONDS = 0.01  # Annotations are no finer, so a smaller overrun is not worth reporting.
+_GAP_SECONDS = 0.5  # After damage, a frame that comes this long after a span does not stand for it.
+BYTES_PER_SECOND_AND_SIDE_SQUARED = 7  # Measured on head-camera video, for choosing the number of shards.
+
+WHOLE = (0.0, math.inf)
+
+
+class Cut(NamedTuple):
+    frames: int
+    note: str = ""  # What the user should know of it or, with no frames, why it has none.
+
+
+class _Clip:
+    """One file being written."""
+
+    def __init__(self, path: Path, scaler: Scaler, rate: Fraction, start: float) -> None:
+        self._container = av.open(str(path), "w", format="mp4", options={"movflags": "write_colr"})
+        self._stream = self._container.add_stream("mpeg4", rate=rate, options=_ENCODER)
+        encoder = self._stream.codec_context
+        encoder.width, encoder.height, encoder.time_base, encoder.thread_count = scaler.width, scaler.height, _TICK, 1
+        encoder.colorspace, encoder.color_range = scaler.colorspace, LIMITED_RANGE
+        encoder.color_primaries, encoder.color_trc = scaler.primaries, scaler.transfer
+        self._start, self._last_tick = start, -1
+        self.frames = 0
+
+    def add(self, seconds: float, frame: av.VideoFrame) -> None:
+        self._last_tick = max(round((seconds - self._start) / _TICK), self._last_tick + 1)
+        frame.pts, frame.time_base = self._last_tick, _TICK
+        self._container.mux(self._stream.encode(frame))
+        self.frames += 1
+
+    def close(self) -> None:
+        with self._container:
+            self._container.mux(self._stream.encode())
+
+
+def transcode(
+    file: BinaryIO,
+    spans: Sequence[tuple[float, float]],
+    paths: Sequence[Path],
+    short_side: int,
+    *,
+    tone_map: bool = True,
+) -> tuple[list[Cut], str]:
+    """Write each (start, stop) span of seconds to its path. Spans may overlap, and hold at least one frame.
+
+    Only the spans that are in progress are open, so memory does not grow with the recording. Also returns a note on
+    any damage that was met.
+    """
+    if WHOLE in spans:
+        check_length(file)
+    waiting = sorted(range(len(spans)), key=lambda number: spans[number], reverse=True)
+    running: dict[int, _Clip] = {}
+    cuts = [Cut(0, "it starts after the recording ends")] * len(spans)
+    scaler, origin, seconds, count = None, 0, 0.0, 0
+
+    def close_running() -> None:
+        for clip in running.values():
+            clip.close()
+
+    with open_video(file) as stream, contextlib.ExitStack() as cleanup:
+        cleanup.callback(close_running)
+        rate, tick = Fraction(stream.guessed_rate or 25).limit_denominator(1001), float(stream.time_base or 1)
+        playback = Playback(file, stream)
+        for time, frame in playback.timed(lambda frame: frame):
+            if scaler is None:
+                scaler, origin = Scaler(file, stream, frame, short_side, tone_map=tone_map), time
+            seconds, count = (time - origin) * tick, count + 1
+            for number in [number for number in running if spans[number][1] <= seconds + _EARLY_SECONDS]:
+                cuts[number] = Cut(running[number].frames)
+                running.pop(number).close()
+            while waiting and spans[waiting[-1]][0] <= seconds + _EARLY_SECONDS:
+                number = waiting.pop()
+                if playback.refused and seconds > spans[number][1] + _GAP_SECONDS:
+                    cuts[number] = Cut(0, "all of its frames are lost to damage")
+                else:
+                    running[number] = _Clip(paths[number], scaler, rate, seconds)
+            if running:
+                scaled = scaler(frame)
+                for clip in running.values():
+                    clip.add(seconds, scaled)
+            elif not waiting:
+                break
+        for number, clip in running.items():
+            overrun = spans[number][1] - seconds - 1 / rate
+            clipped = f"clipped, since it runs {overrun:.2f} s past the recording's end"
+            cuts[number] = Cut(clip.frames, clipped if _ROUNDING_SECONDS < overrun < math.inf else "")
+    return cuts, damage_note(count, playback.lost, playback.flawed)

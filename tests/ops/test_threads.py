@@ -1,0 +1,38 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import streamvid as sv
+from streamvid import transforms as T
+from streamvid._kernels.threads import in_threads
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _three_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(before)
+
+
+@given(st.integers(0, 200), st.none() | st.integers(1, 20))
+def test_parts_cover_the_range_in_order_and_keep_their_limit(count, most):
+    parts = in_threads(lambda part: range(count)[part], count, max_items=most)
+    assert [n for part in parts for n in part] == list(range(count))
+    assert all(0 < len(part) <= (most or count) for part in parts)
+
+
+def test_torch_is_serial_in_the_threads_and_nowhere_else():
+    assert in_threads(lambda _: torch.get_num_threads(), 3) == [1, 1, 1]
+    assert torch.get_num_threads() == 3
+
+
+def test_inference_mode_changes_no_output(data):
+    def first():
+        outputs = {"flow": T.Flow(), "rank": T.RankPool(3, "svr"), "chunks": T.EgoChunks(2, 3)}
+        return next(iter(sv.Loader(data, sv.Bursts(4, 3), batch_size=5, outputs=outputs, workers=0, device="cpu")))
+
+    expected = first().outputs
+    with torch.inference_mode():
+        torch.testing.assert_close(first().outputs, expected, rtol=0, atol=0)

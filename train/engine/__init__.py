@@ -1,0 +1,1 @@
+"""Training: ranks, steps, the loop, checkpoints and a run's folder."""

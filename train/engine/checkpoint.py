@@ -1,0 +1,106 @@
+"""The checkpoint format: plain values and tensors, so that loading one runs no code."""
+
+import dataclasses
+import os
+import pickle
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+import streamvid as sv
+from train.engine.run_folder import RunFolder
+from train.models.classifier import Classifier
+from train.recipes import Recipe, presets_of
+
+VERSION = 2
+
+
+@dataclass
+class Checkpoint:
+    recipe: Recipe
+    classes: dict[str, list[str]]
+    actions: list[list[int]]  # (verb, noun, count) for each pair in the training split.
+    fold: int
+    weights: dict[str, torch.Tensor]
+    progress: dict[str, Any] | None = None  # What resuming needs. Only `last.pt` has it.
+    trained_on: torch.Tensor | None = None  # The sorted content ids of its training videos. Format 1 has none.
+
+    def having_seen(self, contents: NDArray[np.int64]) -> "Checkpoint":
+        """This checkpoint, knowing that it is also trained on videos of these content ids."""
+        known = np.zeros(0, np.int64) if self.trained_on is None else self.trained_on.numpy()
+        return dataclasses.replace(self, trained_on=torch.from_numpy(np.union1d(known, contents)))
+
+    def save(self, path: Path) -> None:
+        """Replace `path` in one step, once the new file is on disk."""
+        fields = {**vars(self), "recipe": {"name": self.recipe.name, **dataclasses.asdict(self.recipe)}}
+        fields["model"] = fields.pop("weights")
+        partial = path.with_name(f".{path.name}.part")
+        try:
+            with partial.open("wb") as file:
+                torch.save({"version": VERSION, **fields}, file)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        except (OSError, RuntimeError) as error:
+            # After a failed write, torch raises an error of its own. So it does, at any moment, when a worker dies.
+            if not isinstance(cause := error if isinstance(error, OSError) else error.__context__, OSError):
+                raise
+            raise sv.StateError(f"{path} could not be written, and is as it was: {cause.strerror}.") from None
+        finally:
+            partial.unlink(missing_ok=True)
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        """A run's folder stands for its best checkpoint."""
+        path = RunFolder(path).best if path.is_dir() else path
+        try:
+            with zipfile.ZipFile(path) as archive:  # torch.load does not check the archive's checksums.
+                if archive.testzip() is not None:
+                    raise zipfile.BadZipFile
+            fields = dict(torch.load(path, map_location="cpu", weights_only=True))
+            if (version := fields.pop("version")) > VERSION:
+                raise sv.StateError(
+                    f"{path} has checkpoint format {version}, and this streamvid reads up to {VERSION}. Upgrade it."
+                )
+            recipe = dict(fields.pop("recipe"))
+            kind = type(next(iter(presets_of(recipe.pop("name")).values())))
+            return cls(kind(**recipe), weights=fields.pop("model"), **fields)
+        except sv.InputError as error:
+            raise sv.StateError(f"{path} cannot be used. {error}") from None
+        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, KeyError, TypeError, ValueError, EOFError):
+            raise sv.StateError(f"{path} is damaged, or is not a streamvid checkpoint.") from None
+
+    def model(self, device: torch.device) -> Classifier:
+        model = self.recipe.model(self.classes, self.actions)
+        try:
+            model.load_state_dict(self.weights)
+        except RuntimeError:
+            raise sv.StateError("The checkpoint's weights do not fit the model of its recipe.") from None
+        return model.placed(device)
+
+    def require_classes(self, data: sv.Dataset, path: Path) -> None:
+        """Raise unless the shards number their classes as this checkpoint does. Unlabelled shards pass."""
+        if data.label_classes:
+            require_same_classes(self.classes, str(path), data.label_classes, "the shards")
+
+
+def require_same_classes(
+    ours: dict[str, list[str]], our_name: str, theirs: dict[str, list[str]], their_name: str
+) -> None:
+    for label in sorted(ours.keys() | theirs.keys()):
+        a, b = ours.get(label, []), theirs.get(label, [])
+        if a != b:
+            differing = [(number, x, y) for number, (x, y) in enumerate(zip(a, b, strict=False)) if x != y]
+            detail = (
+                "number {} is {!r} against {!r}".format(*differing[0])
+                if len(a) == len(b)
+                else f"{len(a)} against {len(b)}"
+            )
+            raise sv.StateError(
+                f"{our_name} and {their_name} have different classes for the label {label!r}: {detail}."
+            )

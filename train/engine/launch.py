@@ -1,0 +1,196 @@
+"""From `train.run`'s options to a running loop."""
+
+import argparse
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+import streamvid as sv
+from train.engine import ranks as job
+from train.engine.checkpoint import Checkpoint
+from train.engine.loop import Training
+from train.engine.run_folder import RunFolder
+from train.engine.stepper import Stepper
+from train.models.classifier import Classifier
+from train.options import open_dataset
+from train.recipes import Recipe, TestView, presets_of
+
+
+class _Start(NamedTuple):
+    checkpoint: Checkpoint  # Without its weights, which the model now holds.
+    model: Classifier
+    data: sv.Dataset
+    folder: RunFolder
+
+
+def _changes(options: argparse.Namespace) -> dict[str, object]:
+    return {name: value for name in options.recipe_options if (value := getattr(options, name)) is not None}
+
+
+def _changed(recipe: Recipe, options: argparse.Namespace) -> Recipe:
+    for name in _changes(options).keys() - vars(recipe).keys():
+        raise sv.InputError(f"--{name.replace('_', '-')} does not apply to the {recipe.name} recipe.")
+    return dataclasses.replace(recipe, **_changes(options))  # type: ignore[arg-type]
+
+
+def _preset(recipe: str, name: str | None) -> Recipe:
+    presets = presets_of(recipe)
+    if name is not None and name not in presets:
+        raise sv.InputError(f"The {recipe} recipe has no preset {name!r}, only {', '.join(presets)}.")
+    return presets[name or next(iter(presets))]
+
+
+def _require_unchanged(path: Path, was: Mapping[str, object], asked: dict[str, object]) -> None:
+    for name, value in asked.items():
+        if value is not None and value != was[name]:
+            raise sv.InputError(
+                f"{path} was trained with --{name.replace('_', '-')} {was[name]}, not {value}. Leave the option out."
+            )
+
+
+def _training_actions(data: sv.Dataset) -> list[list[int]]:
+    if not {"verb", "noun"} <= data.labels.keys():
+        return []
+    pairs, counts = np.unique(np.stack([data.labels["verb"], data.labels["noun"]], 1), axis=0, return_counts=True)
+    return np.column_stack([pairs, counts])[(pairs >= 0).all(1)].tolist()
+
+
+def _claim(folder: RunFolder, ranks: job.Ranks, held: contextlib.ExitStack) -> None:
+    """Keep other runs out of the folder for as long as `held` is open."""
+    held.callback(folder.lock.release)
+    if ranks.any(ranks.is_first and not folder.lock.acquire())[0]:
+        raise sv.InputError(f"Another run is writing to {folder.path}. Wait for it, or choose another --out.")
+
+
+def _new_run(options: argparse.Namespace, ranks: job.Ranks, held: contextlib.ExitStack) -> _Start:
+    fold = options.fold or 1
+    data = open_dataset(options, "train", fold)
+    if not any((column >= 0).any() for column in data.labels.values()):
+        raise sv.InputError("The training videos have no labels. Pack them from class folders, or with --annotations.")
+    source = Checkpoint.load(options.init) if options.init else None
+    if source is not None:
+        was = {"recipe": source.recipe.name, "preset": source.recipe.preset}
+        _require_unchanged(options.init, was, {"recipe": options.recipe, "preset": options.preset})
+    name = options.recipe or ("tcdc" if data.classes else "chunks")
+    recipe = _changed(source.recipe if source else _preset(name, options.preset), options)
+    folder = RunFolder(options.out or Path("runs", f"{recipe.name}-{recipe.preset}"))
+    _claim(folder, ranks, held)
+    folder.check_is_ours()
+    if ranks.any(folder.holds_a_run())[0] and not options.overwrite:
+        raise sv.InputError(f"{folder.path} holds an earlier run. Pass --resume, --overwrite or another --out.")
+
+    torch.manual_seed(recipe.seed)
+    actions = _training_actions(data)
+    model = recipe.model(data.label_classes, actions)
+    weights = model.state_dict()
+    if source is not None:
+        # A last layer is for its own classes, even if the new ones are as many.
+        fresh = () if source.classes == data.label_classes else model.last_layers()
+        fitting = {
+            key: value
+            for key, value in source.weights.items()
+            if key in weights and value.shape == weights[key].shape and not key.startswith(fresh)
+        }
+        if not fitting:
+            raise sv.InputError(f"No weights of {options.init} fit this model.")
+        ranks.say(f"Fine-tuning: {len(fitting)} of {len(weights)} tensors come from {options.init}.")
+        model.load_state_dict(weights | fitting)
+    start = Checkpoint(recipe, data.label_classes, actions, fold, {}, trained_on=source.trained_on if source else None)
+    return _Start(start, model.placed(ranks.device), data, folder)
+
+
+def _resumed_run(options: argparse.Namespace, ranks: job.Ranks, held: contextlib.ExitStack) -> _Start:
+    if options.resume is not True:
+        path = RunFolder(options.resume).last if options.resume.is_dir() else options.resume
+    elif options.out:
+        path = RunFolder(options.out).last
+    else:
+        found = sorted(Path("runs").glob(f"{options.recipe or '*'}-{options.preset or '*'}/last.pt"))
+        if len(found) != 1:
+            raise sv.InputError(f"runs/ holds {len(found)} runs that could be resumed. Name one with --out.")
+        path = found[0]
+    if not path.exists():
+        raise sv.InputError(f"{path} does not exist, so there is nothing to resume.")
+    folder = RunFolder(options.out or path.parent)
+    _claim(folder, ranks, held)
+    folder.check_is_ours(resumed=path)
+    if folder.holds_a_run() and folder.last.resolve() != path.resolve():
+        raise sv.InputError(
+            f"Resuming {path} would replace the run in {folder.path}. Resume its last.pt, or choose another --out."
+        )
+    start = Checkpoint.load(path)
+    if start.progress is None:
+        raise sv.InputError(f"{path} holds only weights. Resume from last.pt, or fine-tune with --init.")
+    recipe = _changed(start.recipe, options)
+    asked = {
+        **_changes(options),
+        "epochs": None,
+        "recipe": options.recipe,
+        "preset": options.preset,
+        "fold": options.fold,
+    }
+    _require_unchanged(path, {**vars(start.recipe), "recipe": recipe.name, "fold": start.fold}, asked)
+    data = open_dataset(options, "train", start.fold)
+    start.require_classes(data, path)
+    return _Start(dataclasses.replace(start, recipe=recipe, weights={}), start.model(ranks.device), data, folder)
+
+
+def launch(options: argparse.Namespace) -> None:
+    with job.join(options.device) as ranks, contextlib.ExitStack() as held:
+        start, model, data, folder = (_resumed_run if options.resume else _new_run)(options, ranks, held)
+        if ranks.is_first:  # It writes the checkpoints.
+            start = start.having_seen(data.contents)
+        recipe, device = start.recipe, ranks.device
+        stepper = Stepper(model, recipe, ranks, compiled=options.compile)
+        loading = {"batch_size": stepper.batch_size, "device": device, "workers": options.workers}
+        train, val = held.enter_context(recipe.loader(data, None, on_error=options.on_error, **loading)), None
+        if "val" in data.splits:
+            val = held.enter_context(recipe.loader(data.subset("val"), TestView(), **loading))
+        training = Training(start, stepper, train, val, folder, ranks)
+
+        parameters = sum(parameter.numel() for parameter in model.parameters())
+        ranks.say(
+            f"Recipe {recipe.name}, preset {recipe.preset}: {parameters:,} parameters, "
+            f"on {ranks.world_size} x {device}."
+        )
+        ranks.say(
+            f"{len(data):,} training and {data.splits.get('val', 0):,} validation videos. Writing to {folder.path}."
+        )
+        if device.type == "cpu" and recipe.preset == "paper":
+            ranks.say("This run is on the CPU, where the paper preset takes days or more. --preset small suits a CPU.")
+        if val is None:
+            ranks.say("There is no val split, so the training loss steers the schedule and picks best.pt.")
+        if ranks.is_first:
+            if options.overwrite:
+                folder.clear()
+            folder.write_settings(
+                {
+                    "recipe": recipe.name,
+                    **vars(recipe),
+                    "fold": start.fold,
+                    "ranks": ranks.world_size,
+                    "device": str(device),
+                    "videos": len(data),
+                    "data_fingerprint": data.fingerprint,
+                }
+            )
+        try:
+            signal = training.run(options.max_steps, options.save_every)
+        except RuntimeError as error:
+            if "DataLoader worker" not in str(error):
+                raise
+            raise sv.StreamvidError(
+                "A loader's worker died. Was memory short? Lower --workers; --resume goes on from the last save."
+            ) from error
+        ranks.say(
+            f"{'Stopped; --resume goes on from here' if signal else 'Done'}. Saved {folder.last} and {folder.best}."
+        )
+        ranks.any(False)  # Under torchrun, a rank that left early would have the first one killed while it saves.
+    if signal:
+        sys.exit(128 + signal)

@@ -1,0 +1,1 @@
+"""Testing: a model's probabilities, their metrics, and the report."""

@@ -1,0 +1,137 @@
+"""Testing checkpoints on a split, and reporting the result."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+import streamvid as sv
+from streamvid.cli import printable
+from train.engine import ranks as job
+from train.models.classifier import NO_TARGET
+from train.options import open_dataset
+from train.scoring import metrics, probabilities, submission
+from train.scoring.ensemble import Ensemble
+
+MAX_OVERLAP = 0.05
+_MARK = "streamvid train.evaluate --{}"  # In each file that is written, by which it is known again.
+_MARK_BYTES = 256  # It lies this near to the start or the end.
+
+
+def _require_free(path: Path, option: str) -> None:
+    """Raise unless the path is new, or holds what this option wrote before."""
+    if not path.is_file() and not path.is_dir():
+        return
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(_MARK_BYTES)
+            file.seek(max(path.stat().st_size - _MARK_BYTES, 0))
+            if _MARK.format(option).encode() in start + file.read():
+                return
+    raise sv.InputError(f"--{option} would replace {path}, which it did not write. Choose another name.")
+
+
+def _overlap(ensemble: Ensemble, data: sv.Dataset, options: argparse.Namespace) -> dict[str, Any]:
+    """How many of the videos a checkpoint trained on. None where a checkpoint does not know, and none is found."""
+    known = [saved.trained_on.numpy() for saved in ensemble.checkpoints if saved.trained_on is not None]
+    seen = np.flatnonzero(np.isin(data.contents, np.concatenate(known)).any(1)) if known else np.zeros(0, int)
+    if options.split not in ("train", "all") and len(seen) > MAX_OVERLAP * len(data) and not options.allow_overlap:
+        raise sv.InputError(
+            f"{len(seen):,} of the {len(data):,} videos of the split {options.split} ({len(seen) / len(data):.1%}) "
+            f"were trained on, such as {data.location(seen[0]).source}, so its score would be too high. Test on the "
+            "shards that were trained from, pack with --keep-splits set to them, or pass --allow-overlap."
+        )
+    if not len(seen) and len(known) < len(ensemble.checkpoints):
+        return {"overlap_videos": None, "overlap": None}
+    return {"overlap_videos": len(seen), "overlap": len(seen) / len(data)}
+
+
+def _scores(ensemble: Ensemble, found: dict[str, Tensor], targets: dict[str, Tensor]) -> dict[str, Any]:
+    """Figures for each head, with the headline head's at the top level."""
+    heads: dict[str, dict[str, Any]] = {}
+    many_shot = metrics.many_shot_classes(ensemble.checkpoints[0].actions)
+    for head, values in found.items():
+        heads[head] = {"top1": metrics.top_k(values, targets[head], 1), "top5": metrics.top_k(values, targets[head], 5)}
+        if head in many_shot:
+            heads[head] |= metrics.precision_and_recall(values, targets[head], many_shot[head])
+        if head != "action":
+            per_class = metrics.per_class(values, targets[head], ensemble.class_names(head))
+            heads[head] |= {"mean_class": sum(per_class.values()) / len(per_class), "per_class": per_class}
+    return heads[list(found)[-1]] | (heads if len(heads) > 1 else {})
+
+
+def _as_text(report: dict[str, Any], heads: list[str]) -> str:
+    lines = [f"{report['videos']:,} videos of the split {report['split']}, fold {report['fold']}"]
+    if report["overlap"] is None:
+        lines.append("overlap with the training videos: unknown, since a checkpoint of format 1 does not list them")
+    else:
+        lines.append(f"overlap with the training videos: {report['overlap_videos']:,} ({report['overlap']:.1%})")
+    if "per_class" in report:
+        lines += [f"  {share:6.1%}  {name}" for name, share in report["per_class"].items()]
+    names = {
+        "top1": "top-1",
+        "top5": "top-5",
+        "mean_class": "mean over classes",
+        "precision": "many-shot precision",
+        "recall": "many-shot recall",
+    }
+    for head in heads:
+        figures = report.get(head, report)
+        lines.append(
+            f"{head}: "
+            + ", ".join(f"{title} {figures[key]:.1%}" for key, title in names.items() if figures.get(key) is not None)
+        )
+    if "gap" in report:
+        lines.append(f"top-1 on the training split {report['train_top1']:.1%}, a gap of {report['gap']:.1%}")
+    return "\n".join(map(printable, lines))
+
+
+def evaluate(options: argparse.Namespace) -> None:
+    for option in "confusion", "submission":
+        if path := getattr(options, option):
+            _require_free(path, option)
+    with job.join(options.device) as ranks:
+        ensemble = Ensemble(options.checkpoints, ranks)
+        first, model = ensemble.checkpoints[0], ensemble.models[0]
+        fold = options.fold or first.fold
+        if fold != first.fold:
+            raise sv.InputError(
+                f"{options.checkpoints[0]} was trained on fold {first.fold}, whose training videos include fold "
+                f"{fold}'s test videos. Train with --fold {fold}."
+            )
+        data = open_dataset(options, None if options.split == "all" else options.split, fold)
+        targets = probabilities.targets_of(model, data, ranks.device, first.classes) if data.labels else {}
+        labelled = bool(targets) and bool((targets[model.reported[-1]] != NO_TARGET).any())
+        if options.submission:
+            submission.check(data)
+        elif not labelled:
+            raise sv.InputError(
+                f"The split {options.split} has no labels. Choose another, or for EPIC pass --submission."
+            )
+        train = data.subset("train") if options.gap else None
+        train_targets = (
+            probabilities.targets_of(model, train, ranks.device, first.classes) if train and labelled else {}
+        )
+        report = {"split": options.split, "fold": fold, "videos": len(data), **_overlap(ensemble, data, options)}
+
+        looks = {name: getattr(options, name) for name in ("clips", "crops", "batch_size", "workers")}
+        found = ensemble.probabilities(data, **looks)
+        if options.submission and ranks.is_first:
+            submission.write(options.submission, data, found, first.actions, mark=_MARK.format("submission"))
+            print(f"Wrote {options.submission}.", file=sys.stderr)
+        if not labelled:
+            ranks.say(json.dumps(report) if options.json else _as_text(report, []))
+            return
+        report |= _scores(ensemble, found, targets)
+        if train is not None:
+            seen = _scores(ensemble, ensemble.probabilities(train, **looks), train_targets)
+            report |= {"train_top1": seen["top1"], "gap": seen["top1"] - report["top1"]}
+        ranks.say(json.dumps(report, indent=2) if options.json else _as_text(report, list(found)))
+        if options.confusion and ranks.is_first:
+            head = model.reported[0]
+            names, mark = ensemble.class_names(head), _MARK.format("confusion")
+            metrics.draw_confusion(found[head], targets[head], names, options.confusion, mark=mark)
