@@ -29,7 +29,7 @@ def project(tmp_path_factory):
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_example_runs(project, monkeypatch, name):
     monkeypatch.chdir(project)
-    exec(compile(EXAMPLES[name], name, "exec"), {"__name__": "example"})
+    exec(compile(EXAMPLES[name], name, "exec"), {"__name__": "__main__"})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,12 +8,11 @@ from pathlib import Path
 from shards_tool.choices import Choices
 from shards_tool.layouts import discovery, epic, folders, hmdb51, label_files, lists, ucf101, unseen_classes
 from shards_tool.layouts.earlier import Earlier
-from shards_tool.layouts.finder import Finder
 from shards_tool.layouts.listing import Entry, Listing, examples
 from shards_tool.layouts.splitting import with_splits
 from shards_tool.sources import Encoding, find_sources
 from streamvid import InputError
-from streamvid.labels import files_by_name, folder_with_lists
+from streamvid.labels import Finder, files_by_name, folder_with_lists
 
 __all__ = ["Earlier", "Entry", "Listing", "read_folder"]
 

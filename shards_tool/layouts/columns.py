@@ -9,9 +9,9 @@ from pathlib import Path
 
 from shards_tool.choices import Choices
 from shards_tool.layouts import list_splits, list_times
-from shards_tool.layouts.finder import Finder
 from streamvid import InputError
 from streamvid.labels import (
+    Finder,
     Roles,
     Table,
     column_name,

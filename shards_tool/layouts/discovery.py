@@ -6,12 +6,11 @@ from pathlib import Path
 
 from shards_tool.choices import Choices
 from shards_tool.layouts import columns, folders, label_files, list_splits
-from shards_tool.layouts.finder import Finder
 from shards_tool.layouts.label_files import LABEL_NAME, TABLES, says_so
 from shards_tool.layouts.listing import Listing
 from shards_tool.layouts.lists import List
 from streamvid import InputError
-from streamvid.labels import SplitNames, column_name, read_cells
+from streamvid.labels import Finder, SplitNames, column_name, read_cells
 
 WITHOUT = "Pass --no-annotations to pack without it, or name the lists to use with --annotations."
 

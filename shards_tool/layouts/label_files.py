@@ -14,8 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from shards_tool.layouts.finder import Finder
-from streamvid.labels import SplitNames, folder_of, is_video, names_a_measure, possible_paths, subfolders, words
+from streamvid.labels import Finder, SplitNames, folder_of, is_video, names_a_measure, possible_paths, subfolders, words
 from streamvid.video import series
 
 TABLES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet", ".feather", ".pkl", ".mat", ".npy", ".npz", ".h5")

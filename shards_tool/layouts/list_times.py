@@ -10,9 +10,8 @@ from typing import cast
 import av
 
 from shards_tool.choices import Choices
-from shards_tool.layouts.finder import Finder
 from streamvid import InputError, VideoError
-from streamvid.labels import Roles, Table, names_a_measure, parse_seconds, two_times, whole_number, words
+from streamvid.labels import Finder, Roles, Table, names_a_measure, parse_seconds, two_times, whole_number, words
 from streamvid.video import open_video
 
 _TIME_NAMES = {

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from shards_tool.choices import Choices
 from shards_tool.layouts import columns, folders, list_splits, list_times, split_like
-from shards_tool.layouts.finder import Finder
 from shards_tool.layouts.list_splits import Row
 from shards_tool.layouts.listing import Entry, Listing, examples, group_in_name, settle_missing
 from streamvid import InputError
 from streamvid.labels import (
     MAX_CLASSES,
+    Finder,
     Roles,
     SplitNames,
     Table,

@@ -137,7 +137,7 @@ class Dataset:
 
     def column(self, name: str) -> NDArray[np.int64]:
         """Every video's "frames", "milliseconds", "height", "width" or "video_size" in bytes; 0 if unknown."""
-        if name not in NUMBER_COLUMNS:
+        if not isinstance(name, str) or name not in NUMBER_COLUMNS:
             raise InputKeyError(f"The dataset has no column {name!r}.")
         return self._gather([index.column(name) for index in self._indexes])
 

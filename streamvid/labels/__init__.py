@@ -1,5 +1,7 @@
 """What the names of folders and the rows of lists say about videos: classes, splits and times."""
 
+from streamvid.labels.fields import JSON_LINES, field_name, field_values, read_json_lines
+from streamvid.labels.finder import Finder
 from streamvid.labels.folder import (
     MAX_CLASSES,
     Folder,
@@ -48,10 +50,12 @@ from streamvid.labels.text import (
 )
 
 __all__ = [
+    "JSON_LINES",
     "MAX_CLASSES",
     "MAX_SPLITS",
     "TRAIN_SHARE",
     "UNUSED",
+    "Finder",
     "Folder",
     "FolderLabels",
     "Roles",
@@ -64,6 +68,8 @@ __all__ = [
     "class_spellings",
     "column_name",
     "could_name_a_split",
+    "field_name",
+    "field_values",
     "files_by_name",
     "folded",
     "folder_of",
@@ -79,6 +85,7 @@ __all__ = [
     "path_rows",
     "possible_paths",
     "read_cells",
+    "read_json_lines",
     "read_table",
     "shared_start",
     "splits_by_folders",

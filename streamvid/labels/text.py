@@ -108,6 +108,7 @@ class Table:
     header: list[str]
     rows: list[tuple[str, list[str]]]  # Each row's place, for messages, and one cell for each column.
     has_header: bool = True
+    records: list[dict[str, Any]] | None = None  # Of JSON Lines: each row's values as they were.
 
     @functools.cached_property
     def names(self) -> list[str]:

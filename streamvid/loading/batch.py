@@ -45,9 +45,9 @@ class Batch:
         return [*names, "labels"] if self.labels and "labels" not in names else names
 
     def __getitem__(self, name: str) -> Any:
-        if name in self.outputs:
+        if isinstance(name, str) and name in self.outputs:
             return self.outputs[name]
-        if name == "labels" and self.labels:
+        if isinstance(name, str) and name == "labels" and self.labels:
             targets = {label: known.where(self.valid & (known >= 0), IGNORED) for label, known in self.labels.items()}
             return targets if len(targets) > 1 else targets.popitem()[1]
         raise InputKeyError(f"The batch has no output {name!r}. Its outputs: {', '.join(self.outputs)}.")

@@ -125,11 +125,12 @@ class Blocks:
     """The blocks of one decoder. In a worker, `inbox` is the id of the Inbox that gets their frames.
 
     There they take at most `max_bytes`, or what the requests in flight need if that is more. The receiver may keep
-    a block only while that leaves room for those requests, and otherwise copies it.
+    a block only while that leaves room for those requests, and otherwise copies it. `largest` is the
+    size that they are expected to reach.
     """
 
-    def __init__(self, inbox: int | None = None, max_bytes: float = math.inf) -> None:
-        self._inbox, self._max_bytes, self._kept, self._largest = inbox, max_bytes, list[Block](), 0
+    def __init__(self, inbox: int | None = None, max_bytes: float = math.inf, largest: int = 0) -> None:
+        self._inbox, self._max_bytes, self._kept, self._largest = inbox, max_bytes, list[Block](), largest
 
     def take(self, size: int) -> Block:
         """A free block of at least `size` bytes."""

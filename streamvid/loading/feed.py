@@ -56,14 +56,20 @@ class Feed:
         start_method: str | None,
     ) -> None:
         self._dataset, self.plan, self.device, self._piece_size = dataset, plan, device, plan.batch_size
+        sample_bytes = _sample_bytes(dataset, decoder) if workers else 0
         if workers:
             requests = workers * (REQUESTS_PER_WORKER + _HELD_PER_WORKER)
-            fitting = max(prefetch_bytes // (requests * _sample_bytes(dataset, decoder)), 1)
+            fitting = max(prefetch_bytes // (requests * sample_bytes), 1)
             pieces = max(math.ceil(plan.batch_size / fitting), workers // plan.length())
             self._piece_size = math.ceil(plan.batch_size / pieces)
         workers = min(workers, plan.length() * math.ceil(plan.batch_size / self._piece_size))
         self.workers = Workers(
-            decoder, workers, device=device, start_method=start_method, max_bytes=int(prefetch_bytes)
+            decoder,
+            workers,
+            device=device,
+            start_method=start_method,
+            max_bytes=int(prefetch_bytes),
+            request_bytes=self._piece_size * (sample_bytes + 128),
         )
         self._ahead: int | None = None  # The epoch whose start the workers have run ahead to.
 

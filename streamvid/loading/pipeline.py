@@ -16,6 +16,7 @@ from streamvid.outputs import RGB, Frames, Output, Scene
 from streamvid.outputs.context import Context, Transform
 from streamvid.sampling import Size, View, checked_size, generator
 from streamvid.transforms import Geometric, Normalize
+from streamvid.transforms.adapters import adapted
 
 Outputs = Mapping[str, Output | Transform]
 
@@ -72,7 +73,7 @@ class Pipeline:
         require_type(Iterable, "a list, as in [T.RandomFlip()]", transforms=transforms)
         require_type(Mapping | None, "a dict, as in {'flow': T.Flow()}", outputs=outputs)
         self._outputs: Outputs = {"rgb": RGB()} if outputs is None else dict(outputs)
-        _check(transforms := list(transforms), self._outputs)
+        _check(transforms := adapted(transforms), self._outputs)
         steps = [(f"transform {place}", transform) for place, transform in enumerate(transforms)]
         tail = itertools.takewhile(lambda step: isinstance(step[1], Geometric | Normalize), reversed(steps))
         self._closing = [step for step in tail if isinstance(step[1], Normalize)][::-1]

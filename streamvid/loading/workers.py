@@ -61,8 +61,8 @@ def _with_hints(pieces: Iterable[list[Item]], workers: int) -> Iterator[Request]
 class _Answers(torch.utils.data.Dataset[list[Group]]):
     """A decoder in the form that a DataLoader takes."""
 
-    def __init__(self, decoder: Decoder, inbox: int, max_bytes: int) -> None:
-        self._decoder, self._inbox, self._max_bytes = decoder, inbox, max_bytes
+    def __init__(self, decoder: Decoder, blocks: Blocks) -> None:
+        self._decoder, self._blocks = decoder, blocks
 
     def __getitem__(self, request: Request) -> list[Group]:
         return self._decoder(*request)
@@ -72,7 +72,7 @@ class _Answers(torch.utils.data.Dataset[list[Group]]):
         gc.freeze()
         gc.enable()
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the program's to answer, and it may go on.
-        self._decoder.blocks = Blocks(self._inbox, self._max_bytes)
+        self._decoder.blocks = self._blocks
 
 
 class _Requests:
@@ -118,9 +118,17 @@ class Workers:
     """Decodes lists of items in order, in `count` processes or, with 0, in this one. For CUDA, pixels are pinned."""
 
     def __init__(
-        self, decoder: Decoder, count: int, *, device: torch.device, start_method: str | None, max_bytes: int
+        self,
+        decoder: Decoder,
+        count: int,
+        *,
+        device: torch.device,
+        start_method: str | None,
+        max_bytes: int,
+        request_bytes: int = 0,
     ) -> None:
         self._decoder, self._count, self._start_method, self._max_bytes = decoder, count, start_method, max_bytes
+        self._request_bytes = request_bytes
         self._gpu = device.index if device.type == "cuda" else None
         self._requests = _Requests()
         self._pool: Any = None
@@ -147,7 +155,7 @@ class Workers:
         self._decoder.close()  # Its threads would not survive a fork.
         render.load_kernels()  # Once here, rather than once in each worker.
         note_small_shm()
-        answers = _Answers(self._decoder, id(self._inbox), self._max_bytes // self._count)
+        answers = _Answers(self._decoder, Blocks(id(self._inbox), self._max_bytes // self._count, self._request_bytes))
         return torch.utils.data.DataLoader(
             answers,
             batch_size=None,

@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ class Context:
     shuffle: bool
     device: torch.device
     purpose: str = ""
+    moves: list[Tensor] = field(default_factory=list, repr=False)  # What `moved` was given.
 
     def part(self, rows: slice = slice(None), *, purpose: str) -> "Context":
         """For some of the clips, with draws of its own."""
@@ -35,6 +37,13 @@ class Context:
     def generators(self) -> list[np.random.Generator]:
         """One NumPy generator for each clip."""
         return [generator(self.seed, self.epoch, sample, self.purpose) for sample in self.samples]
+
+    def moved(self, matrices: Any) -> None:
+        """Tell `batch.matrices` how a transform has moved pixels: (B, 3, 3), from old to new; NaN if unknown.
+
+        Pixel centres are integers.
+        """
+        self.moves.append(upload(matrices, self.device, torch.float32))
 
     def uniform(self, low: float = 0.0, high: float = 1.0, shape: tuple[int, ...] = ()) -> Tensor:
         """float32 (B, *shape) on the clips' device."""

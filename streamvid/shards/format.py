@@ -11,10 +11,12 @@ VERSION = 2
 # Stock webdataset skips members below a folder that is named like this.
 HIDDEN = "__streamvid__/"
 HEADER_NAME = HIDDEN + "header.json"
+METADATA_NAME = HIDDEN + "metadata.json"
 INDEX_NAME = HIDDEN + "index.json"
 HEADER_BYTES = 2 * tarfile.BLOCKSIZE  # The header's tar header, and its text.
 BLOCK_BYTES = 1 << 14  # A video has one checksum for each block of this size.
 SHARD_BYTES = 10**9  # What a shard is meant to hold.
+MAX_METADATA_BYTES = 1 << 24  # A shard with more keeps it only in each sample's JSON.
 MAX_RECORD_BYTES = 1 << 27  # For an index, a frame table or a sample's JSON.
 
 

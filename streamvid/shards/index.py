@@ -13,6 +13,7 @@ from streamvid.shards import format as fmt
 from streamvid.storage.files import StoredFile
 
 NO_LABEL = -1
+EMPTY = fmt.Extent(0, 0, 0)
 NUMBER_COLUMNS = (
     *("video_offset", "video_size", "json_offset", "json_size", "json_crc"),
     *("table_offset", "table_size", "table_crc", "frames", "milliseconds", "height", "width"),
@@ -59,6 +60,8 @@ class Index:
     numbers: NDArray[np.int64]  # (samples, NUMBER_COLUMNS)
     fields: NDArray[np.bytes_] | None  # Only in other programs' shards.
     contents: NDArray[np.int64] | None  # (samples, CONTENT_COLUMNS), from format 2 on.
+    # Where all samples' metadata stands together; EMPTY if they have none, and None if only each sample has its own.
+    metadata: fmt.Extent | None = None
 
     def __len__(self) -> int:
         return len(self.sources)
@@ -84,6 +87,8 @@ class Index:
         if stamp is None:
             count = len(fields["sources"])
             fields = {**dict.fromkeys(NUMBER_COLUMNS, [0] * count), "codecs": [""] * count, **fields}
+        together = fields.get("metadata", EMPTY if "content" in fields or not stamp else None)
+        together = None if "fields" in fields else together
         index = cls(
             file,
             stamp,
@@ -96,6 +101,7 @@ class Index:
             np.array([fields[name] for name in NUMBER_COLUMNS], np.int64).T,
             texts(fields["fields"]) if "fields" in fields else None,
             np.array([fields[name] for name in CONTENT_COLUMNS], np.int64).T if "content" in fields else None,
+            fmt.Extent(*map(int, together)) if together else None,
         )
         columns = [index.numbers, *index.labels.values(), *index.splits, index.contents]
         if any(column is not None and len(column) != len(index) for column in columns):

@@ -119,7 +119,7 @@ class ShardFile:
     def finish(self, stamp: fmt.Stamp) -> fmt.Header:
         samples = self._samples
         folds = max((len(sample.splits) for sample in samples), default=0)
-        index = {
+        index: dict[str, Any] = {
             "dataset": self._dataset,
             "classes": {name: list(names) for name, names in self._classes.items()},
             "sources": [sample.source for sample in samples],
@@ -128,6 +128,11 @@ class ShardFile:
             "splits": [["".join(sample.splits[fold : fold + 1]) for sample in samples] for fold in range(folds)],
             **{name: [row[i] for row in self._rows] for i, name in enumerate((*NUMBER_COLUMNS, *CONTENT_COLUMNS))},
         }
+        if any(sample.metadata for sample in samples):
+            text = json.dumps([dict(sample.metadata) for sample in samples], separators=(",", ":")).encode()
+            index["metadata"] = (
+                self._add_bytes(fmt.METADATA_NAME, text) if len(text) <= fmt.MAX_METADATA_BYTES else None
+            )
         extent = self._add_bytes(fmt.INDEX_NAME, json.dumps(index, separators=(",", ":")).encode())
         self._tar.close()
         header = fmt.Header(stamp, self._file.tell(), extent)

@@ -36,3 +36,10 @@ def test_inference_mode_changes_no_output(data):
     expected = first().outputs
     with torch.inference_mode():
         torch.testing.assert_close(first().outputs, expected, rtol=0, atol=0)
+
+
+def test_tensors_that_need_gradients_are_taken_as_plain_ones():
+    frames, matrices = torch.rand(6, 3, 3, 16, 16) * 255, torch.eye(3).repeat(6, 1, 1)
+    needy = frames.clone().requires_grad_()
+    assert torch.equal(sv.ops.rank_pool(needy), sv.ops.rank_pool(frames))
+    assert torch.equal(sv.ops.warp(frames[:, 0], matrices), sv.ops.warp(needy[:, 0], matrices.requires_grad_()))

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 import streamvid as sv
-from shards_tool.layouts.finder import Finder
+from streamvid.labels import Finder
 from tests.support.listings import in_split, labels_of, lay_out, listing_of, notes_of
 
 LABELS = {"cam1/a.mp4": "run", "cam1/b c.mp4": "swim", "cam2/d.1.mp4": "run", "cam2/e.mp4": "swim"}

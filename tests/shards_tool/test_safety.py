@@ -5,13 +5,15 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import psutil
 import pytest
 
 import streamvid as sv
-from shards_tool import pack, prepare
+from shards_tool import pack, pool, prepare
 from shards_tool.__main__ import main
 from shards_tool.sources import Encoding
 from streamvid.shards import ShardFile, Staging
@@ -195,3 +197,23 @@ def test_names_reach_the_terminal_as_text(clips, tmp_path):
     arguments = ["pack", tmp_path / "in", "--out", tmp_path / "out"]
     for text in fails(main, *arguments), succeeds(main, *arguments, "--skip-bad"):
         assert "\x1b" not in text and "\\x1b[2J.mp4" in text
+
+
+def test_windows_gets_no_more_workers_than_it_can_wait_for(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(pool, "sys", SimpleNamespace(platform="win32"))
+        with pool.worker_pool(128) as workers:
+            assert workers._max_workers == 61
+
+
+def test_a_shard_is_closed_before_it_is_removed(tmp_path, monkeypatch):
+    def unlink(path, **options):
+        assert str(path) not in [file.path for file in psutil.Process().open_files()] or path.suffix == ".lock"
+        removed.append(path)
+        real(path, **options)
+
+    removed, real = [], Path.unlink
+    monkeypatch.setattr(Path, "unlink", unlink)
+    with pytest.raises(sv.VideoError), sv.ShardWriter(tmp_path) as writer:
+        writer.write(b"no video")
+    assert any(path.suffix != ".lock" for path in removed)

@@ -19,7 +19,7 @@ NAMES = ("blobs", "d2net", "sift", "orb")
 
 
 def check_extractor(features: Extractor) -> None:
-    if not callable(features) and features not in NAMES:
+    if not callable(features) and not (isinstance(features, str) and features in NAMES):
         raise InputError(f"features must be one of {', '.join(NAMES)}, or an ops.D2Net, not {features!r}.")
 
 
@@ -28,7 +28,7 @@ def suits_threads(frames: Tensor, features: Extractor) -> bool:
 
     Other features use the threads themselves, and a user's callable may not expect to run on several.
     """
-    return frames.is_cpu and not dispatch.uses_cuda(frames) and features == "blobs"
+    return frames.is_cpu and not dispatch.uses_cuda(frames) and isinstance(features, str) and features == "blobs"
 
 
 @functools.cache

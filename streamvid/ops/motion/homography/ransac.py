@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from streamvid.errors import InputError, require_positive
-from streamvid.ops import dispatch
+from streamvid.errors import InputError, require_type
+from streamvid.ops import checks, dispatch
 from streamvid.ops.motion.homography import cpu, cuda
 from streamvid.ops.motion.homography.rules import Rules
 from streamvid.ops.motion.matching import Matches
@@ -21,13 +21,14 @@ class Homographies(NamedTuple):
 @dispatch.kernel_op
 def fit_homographies(matches: Matches, size: tuple[int, int]) -> Homographies:
     """Fit each row of matches between frames of `size` = (height, width)."""
+    require_type(tuple, "what match_features returns", matches=matches)
     source, target, valid = matches
     if valid.ndim != 2 or not valid.shape[1] or not source.shape == target.shape == (*valid.shape, 2):
         shapes = ", ".join(str(tuple(part.shape)) for part in matches)
         raise InputError(f"Matches must be (N, M, 2), (N, M, 2) and (N, M) with M of at least 1, not {shapes}.")
-    require_positive(height=size[0], width=size[1])
+    size = checks.height_and_width(size)
     matches = Matches(source.float().contiguous(), target.float().contiguous(), valid.bool().contiguous())
-    kernels, rules, count = cuda if dispatch.uses_cuda(valid) else cpu, Rules.for_frames(*map(int, size)), len(valid)
+    kernels, rules, count = cuda if dispatch.uses_cuda(valid) else cpu, Rules.for_frames(*size), len(valid)
     new = matches.source.new_empty
     fits = Homographies(new((count, 3, 3)), new(count, dtype=torch.bool), new(count))
     kernels.refine(matches, kernels.choose(matches, rules), rules, fits)

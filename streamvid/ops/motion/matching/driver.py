@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from streamvid.errors import InputError
+from streamvid.errors import InputError, require_type
 from streamvid.ops import dispatch
 from streamvid.ops.motion.features import Features
 from streamvid.ops.motion.features.found import LENGTH
@@ -23,6 +23,7 @@ class Matches(NamedTuple):
 
 
 def _descriptors(features: Features) -> Tensor:
+    require_type(Features, "what detect_features returns", features=features)
     points, descriptors = features
     if descriptors.ndim != 3 or 0 in descriptors.shape[1:] or points.shape != (*descriptors.shape[:2], 2):
         raise InputError(

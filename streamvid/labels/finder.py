@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
-from streamvid.labels import folded
+from streamvid.labels.naming import folded
 
 _MIN_ID_LENGTH = 3
 
