@@ -107,12 +107,29 @@ def test_several_series_in_a_folder_need_a_choice_and_thumbnails_are_not_videos(
     assert sorted(sv.Dataset(tmp_path / "out").column("frames")) == [2, 5]
 
 
+@pytest.mark.parametrize("bad", [0, 3, 11])
 @pytest.mark.parametrize("name", ["{}.jpg", "{}.png", "{}.bmp"])
-def test_a_bad_picture_is_named(tmp_path, name):
-    write_frames(tmp_path / "in/a", name)[3].write_bytes(b"")
-    assert f"a: {name.format(4)} is damaged" in fails(
-        main, "pack", tmp_path / "in", "--out", tmp_path / "o", "--fps", 5
-    )
+def test_a_bad_picture_is_named_and_costs_only_its_frame(tmp_path, name, bad):
+    write_frames(tmp_path / "in/a", name)[bad].write_bytes(b"")
+    out = succeeds(main, "pack", tmp_path / "in", "--out", tmp_path / "o", "--fps", 5)
+    assert f"unreadable, such as {name.format(bad + 1)}" in out and "1 of 12 frames are lost" in out
+    batch, kept = files.load(tmp_path / "o"), [number for number in range(12) if number != bad]
+    assert list(map(videos.read_number, batch["rgb"][0])) == kept
+    assert batch.timestamps[0].tolist() == pytest.approx(np.divide(kept, 5))
+
+
+def test_a_folder_with_no_sound_picture_is_refused(tmp_path):
+    videos.touch(tmp_path / "in/a", ["1.jpg", "2.jpg", "3.jpg"])
+    assert "a: 1.jpg is damaged" in fails(main, "pack", tmp_path / "in", "--out", tmp_path / "o", "--fps", 5)
+
+
+def test_a_misnamed_picture_and_a_cut_one_are_kept_and_named(tmp_path):
+    paths = write_frames(tmp_path / "in/a", "{}.jpg")
+    Image.open(paths[3]).copy().save(paths[3], "PNG")
+    paths[6].write_bytes(paths[6].read_bytes()[:-100])
+    out = succeeds(main, "pack", tmp_path / "in", "--out", tmp_path / "o", "--fps", 5)
+    assert "made JPEG like the first, such as 4.jpg" in out and "cut short, such as 7.jpg" in out
+    assert list(map(videos.read_number, files.frames(tmp_path / "o"))) == list(range(12))
 
 
 @given(st.sets(st.integers(0, 10**6), min_size=1), st.text("ab_-. 7", max_size=5), st.integers(0, 8))
