@@ -12,6 +12,9 @@ from streamvid.video.container import Orientation
 from streamvid.video.crop import container_crop
 
 _MATRIX_NAMES = {BT709: "bt709", BT2020: "bt2020"}  # Any other becomes BT.601.
+# These codecs flag each interlaced frame. For any other, the container's field order counts too.
+_FLAG_FIELDS = ("h264", "mpeg2video", "mpeg4", "vc1", "prores", "dnxhd", "dvvideo")
+_PROGRESSIVE = 1  # AV_FIELD_PROGRESSIVE. Greater values are orders of fields.
 
 
 class Scaler:
@@ -22,6 +25,7 @@ class Scaler:
     ) -> None:
         self._orientation, self._converter = Orientation.of(first), Converter(tone_map=tone_map)
         self._codec = stream.codec_context.name
+        self._has_fields = self._codec not in _FLAG_FIELDS and stream.codec_context.field_order > _PROGRESSIVE
         self._first_size = first.width, first.height
         self._crop = container_crop(file, stream, *self._first_size)
         *_, width, height = self._crop.window(self._first_size, self._first_size)
@@ -67,7 +71,7 @@ class Scaler:
         graph.link_nodes(*nodes, graph.add("buffersink")).configure()
 
     def __call__(self, frame: av.VideoFrame) -> av.VideoFrame:
-        form, interlaced = self._converter.form(frame), frame.interlaced_frame
+        form, interlaced = self._converter.form(frame), frame.interlaced_frame or self._has_fields
         if form.beyond_ffmpeg:
             size = min(2 * self._stored[0], frame.width), min(2 * self._stored[1], frame.height)
             frame = self._converter.as_gbrp(frame, form, (frame.width, frame.height) if any(self._crop) else size)

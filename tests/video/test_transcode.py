@@ -83,3 +83,15 @@ def test_psnr_on_real_clips_is_at_least_42_db(real_data, tmp_path):
                 ]
             )
         assert 10 * np.log10(255**2 / error) >= 42, path.name
+
+
+@pytest.mark.parametrize(("order", "comb"), [(2, 0), (3, 0), (1, 200)], ids=["top", "bottom", "progressive"])
+def test_fields_that_only_the_container_declares_are_blended(tmp_path, order, comb):
+    def setup(stream):
+        stream.codec_context.field_order = order
+
+    image = np.full((48, 64, 3), 20, np.uint8)
+    image[::2] = 220
+    videos.write(tmp_path / "in/a.mov", [image] * 2, "mjpeg", pix_fmt="yuvj420p", setup=setup, qmax=2)
+    frames, _ = resized(tmp_path / "in", 48, tmp_path / "out")["a.mov"]
+    assert frames.float().diff(dim=2).abs().mean() == pytest.approx(comb, abs=5)
