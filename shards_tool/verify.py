@@ -4,6 +4,7 @@ import os
 from concurrent.futures.process import BrokenProcessPool
 from typing import NamedTuple
 
+import numpy as np
 from tqdm import tqdm
 
 from shards_tool.pool import worker_pool
@@ -29,8 +30,11 @@ def _check_sample(location: Location, decode: bool, *, format_1: bool) -> str:
         pass
     if decode:
         audit(video, table)
-        if format_1 and "short_side" in metadata and table.colorspace == BT2020:
-            raise VideoError("it was resized from BT.2020, and so probably from HDR, with no tone mapping")
+        if format_1 and "short_side" in metadata:
+            if table.colorspace == BT2020:
+                raise VideoError("it was resized from BT.2020, and so probably from HDR, with no tone mapping")
+            if (np.diff(table.pts) == 1).any():  # The encoder put a frame that came too early one tick after the last.
+                raise VideoError("it was resized from a clock that went back, so several frames have the same time")
     return damage_note(len(table), table.lost, table.flawed)
 
 

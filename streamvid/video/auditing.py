@@ -31,6 +31,8 @@ def audit(file: BinaryIO, table: FrameTable) -> None:
         raise VideoError(f"it has {len(true):,} frames, but its frame table lists {len(table):,}")
     if (error := np.abs(true.seconds - true.seconds[0] - table.seconds + table.seconds[0]).max()) > 0.1:
         raise VideoError(f"the times in its frame table are off by up to {error:.1f} s")
+    if (np.diff(table.pts) <= 0).any():
+        raise VideoError("its frame table gives several frames the same time")
     if true.crop != table.crop:
         raise VideoError("its frame table lacks its container's crop")
     if true.flawed and table.droppable.any():

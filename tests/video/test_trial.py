@@ -10,6 +10,9 @@ import pytest
 
 import streamvid as sv
 from shards_tool.__main__ import main
+from shards_tool.verify import _check_sample
+from streamvid.shards import read_index
+from streamvid.storage import expand
 from streamvid.video import scan, scanner
 from streamvid.video.crop import Crop
 from streamvid.video.trial import Fingerprints, with_entries
@@ -103,6 +106,7 @@ def every_frame_an_entry(table):
     (every_frame_an_entry, "wrong picture for frame 1"),
     (lambda table: dataclasses.replace(table, droppable=np.arange(len(table)) % 3 // 2), "wrong picture for frame 3"),
     (lambda table: dataclasses.replace(table, pts=table.pts // 2), "off by up to 0.2 s"),
+    (lambda table: dataclasses.replace(table, pts=np.minimum(table.pts, table.pts[-2])), "the same time"),
     (lambda table: dataclasses.replace(table, crop=Crop(2)), "crop"),
     (lambda table: dataclasses.replace(table, transfer=16), "wrong picture for frame 0"),
 ])  # fmt: skip
@@ -113,3 +117,14 @@ def test_verify_names_a_video_whose_stored_table_would_load_wrong(tmp_path, monk
         writer.write(path)
     message = fails(main, "verify", tmp_path / "shards", "--decode")
     assert "a.mp4 does not load right" in message and cause in message
+
+
+def test_verify_names_an_old_resized_video_whose_frames_are_one_tick_apart(tmp_path):
+    with sv.ShardWriter(tmp_path / "shards") as writer:
+        for name, last in ("sound.mp4", 4800), ("bunched.mp4", 2401):
+            path = videos.write_numbered(tmp_path / name, 3, codec="mpeg4", fps=60000, pts=[0, 2400, last])
+            writer.write(path, metadata={"short_side": 48})
+    (index,) = map(read_index, expand(writer.pattern))
+    assert _check_sample(index.location(0), True, format_1=True) == ""
+    with pytest.raises(sv.VideoError, match="the same time"):
+        _check_sample(index.location(1), True, format_1=True)
