@@ -25,37 +25,50 @@ class Clock(Generic[Item]):
         tick = stream.time_base or 1
         # The bitstream's rate comes first, since FFmpeg's guess is far off where few packets have stamps.
         coded = stream.codec_context.framerate or 0
-        self._step = max(round(1 / ((coded if 1 <= coded <= _FASTEST_FPS else stream.guessed_rate or 25) * tick)), 1)
+        self.step = max(round(1 / ((coded if 1 <= coded <= _FASTEST_FPS else stream.guessed_rate or 25) * tick)), 1)
+        self._shortest = int(1 / (_FASTEST_FPS * tick))
         may_jump = stream.container.format.flags & _MAY_JUMP
-        self._jump = max(int(_JUMP_SECONDS / tick), 3 * self._step) if may_jump else 1 << 63
+        self._jump = max(int(_JUMP_SECONDS / tick), 3 * self.step) if may_jump else 1 << 63
         self.awaited: dict[int, int | None] = {}  # The stamps of packets whose frames have not come, by number.
+        self.hidden_keyframes: list[int] = []  # Their packets' numbers. An edit starts at one, or soon after.
         self._items, self._stamps = deque[Item](), list[int]()
         self._latest: int | None = None  # The greatest stamp since the last break.
         self._shown: int | None = None  # The last time that was given.
         self._newest_packet, self._offset = -1, 0
 
+    def length(self, duration: int | None) -> int:
+        """How long a frame lasts, given what a raw stream's parser makes of it."""
+        return duration if duration and duration >= self._shortest else self.step
+
     def add(self, packet: int, is_key: bool, item: Item) -> list[tuple[int, Item]]:
         """Note the next frame, which came from this packet, and give the (time, item) pairs that are now settled."""
-        stamp, latest, awaited = self.awaited.pop(packet, None), self._latest, self.awaited
-        settled = []
+        latest, awaited, items, settled = self._latest, self.awaited, self._items, []
+        try:
+            stamp = awaited.pop(packet)
+        except KeyError:  # A packet's second frame stands in for that of an earlier one, if that gave none.
+            oldest = next(iter(awaited), packet)
+            stamp = awaited.pop(oldest) if oldest < packet else None
         if stamp is None:
-            stamp = 0 if latest is None else latest + self._step
+            stamp = 0 if latest is None else latest + self.step
         if latest is None or 0 < stamp - latest <= self._jump:
             self._latest = stamp
-        elif self._is_break(stamp - latest, is_key and packet > self._newest_packet):
+        elif self._is_break(stamp - latest, packet, is_key):
             settled = self.finish()
-            self._latest, self._offset = stamp, (self._shown or 0) + self._step - stamp
+            self._latest, self._offset = stamp, (self._shown or 0) + self.step - stamp
         if packet > self._newest_packet:
             self._newest_packet = packet
-        self._items.append(item)
+        items.append(item)
         heapq.heappush(self._stamps, stamp)
-        while len(self._items) > _MIN_HELD and not (awaited and self._awaits_an_earlier_stamp()):
+        while len(items) > _MIN_HELD and not (awaited and self._awaits_an_earlier_stamp()):
             settled.append(self._next())
         return settled
 
-    def _is_break(self, lead: int, follows_all: bool) -> bool:
-        """Reordering puts a stamp a few frames back, but not that of a keyframe that was also stored last."""
-        return lead > self._jump or follows_all or lead < -_MAX_HELD * self._step
+    def _is_break(self, lead: int, packet: int, is_key: bool) -> bool:
+        """Reordering puts a stamp a few frames back, but not across a keyframe that was stored after all before it."""
+        if lead > self._jump or lead < -_MAX_HELD * self.step:
+            return True
+        newest = self._newest_packet
+        return packet > newest and (is_key or any(newest < number < packet for number in self.hidden_keyframes))
 
     def _awaits_an_earlier_stamp(self) -> bool:
         earliest, awaited = self._stamps[0], self.awaited
@@ -68,7 +81,9 @@ class Clock(Generic[Item]):
 
     def _next(self) -> tuple[int, Item]:
         time = heapq.heappop(self._stamps) + self._offset
-        self._shown = time = time if self._shown is None else max(time, self._shown + 1)
+        if self._shown is not None and time <= self._shown:
+            time = self._shown + 1
+        self._shown = time
         return time, self._items.popleft()
 
     def finish(self) -> list[tuple[int, Item]]:

@@ -9,6 +9,7 @@ from typing import BinaryIO, NamedTuple
 
 import av
 
+from streamvid.errors import VideoError
 from streamvid.video.colour import LIMITED_RANGE
 from streamvid.video.container import check_length, open_video
 from streamvid.video.scaling import Scaler
@@ -82,16 +83,19 @@ def transcode(
         cleanup.callback(close_running)
         rate, tick = Fraction(stream.guessed_rate or 25).limit_denominator(1001), float(stream.time_base or 1)
         playback = Playback(file, stream)
-        for time, frame in playback.timed(lambda frame: frame):
+        timed = playback.timed(lambda frame: frame)
+        for time, frame in timed:
             if scaler is None:
-                scaler, origin = Scaler(file, stream, frame, short_side, tone_map=tone_map), time
+                scaler = Scaler(file, stream, frame, short_side, tone_map=tone_map)
+                origin = time if playback.lost_start is None else min(time, playback.lost_start)
             seconds, count = (time - origin) * tick, count + 1
             for number in [number for number in running if spans[number][1] <= seconds + _EARLY_SECONDS]:
                 cuts[number] = Cut(running[number].frames)
                 running.pop(number).close()
             while waiting and spans[waiting[-1]][0] <= seconds + _EARLY_SECONDS:
                 number = waiting.pop()
-                if playback.refused and seconds > spans[number][1] + _GAP_SECONDS:
+                late = seconds + _EARLY_SECONDS - spans[number][1]
+                if (count == 1 and time > origin and late > 0) or (late > _GAP_SECONDS and playback.lost):
                     cuts[number] = Cut(0, "all of its frames are lost to damage")
                 else:
                     running[number] = _Clip(paths[number], scaler, rate, seconds)
@@ -105,4 +109,8 @@ def transcode(
             overrun = spans[number][1] - seconds - 1 / rate
             clipped = f"clipped, since it runs {overrun:.2f} s past the recording's end"
             cuts[number] = Cut(clip.frames, clipped if _ROUNDING_SECONDS < overrun < math.inf else "")
-    return cuts, damage_note(count, playback.lost, playback.flawed)
+        if playback.lost or playback.flawed:  # The note is about the whole recording.
+            with contextlib.suppress(VideoError):  # No span needs its end.
+                for _ in timed:
+                    count += 1
+        return cuts, damage_note(count, playback.lost, playback.flawed)

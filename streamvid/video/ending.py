@@ -7,11 +7,12 @@ from typing import BinaryIO, cast
 import av
 
 from streamvid.errors import VideoError
+from streamvid.video.framing import CHAINED, breaks, ends_inside_a_pack, ends_inside_a_page, segment_end
 
-_TIMED = ("matroska", "flv")  # Their headers give a duration, which covers all streams.
 _SLACK_SECONDS = 0.5
 _PACKET_HEADER_BYTES = 64
-_HEAD_BYTES = 1 << 12
+_HEAD_BYTES, _TAIL_BYTES = 1 << 12, 1 << 17
+_FLV_FILE_SIZE = b"\0\x08filesize\0"
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
@@ -23,6 +24,11 @@ def _promised_bytes(name: str, head: bytes) -> int:
     if name == "asf" and 0 <= (at := head.find(_ASF_FILE_PROPERTIES)) < len(head) - 92:
         size, *_, flags = struct.unpack_from("<6QI", head, at + 40)
         return 0 if flags & 1 else size  # That flag marks a broadcast.
+    if name.startswith("matroska"):
+        return segment_end(head)
+    if name == "flv" and 0 <= (at := head.find(_FLV_FILE_SIZE)) < len(head) - 18:
+        size = struct.unpack_from(">d", head, at + len(_FLV_FILE_SIZE))[0]
+        return int(size) if 0 < size < 1 << 62 else 0
     if name == "mxf":  # The place of the footer, in the header's partition pack.
         return struct.unpack_from(">Q", head, 17 + (head[16] & 0x7F if head[16] & 0x80 else 0) + 24)[0]
     return 0
@@ -34,7 +40,10 @@ def _lacks_its_end(file: BinaryIO, stream: av.VideoStream, packets: int, end: in
     if len(stream.index_entries) > 0 and stream.index_entries[-1].pos >= size:
         return True
     if name == "ivf":  # Some writers give the length in frames, and others in ticks.
-        return max(packets, 1.1 * last_pts + 1) < stream.frames
+        return max(packets, 1.1 * last_pts + 1) < stream.frames < 0xFFFFFFFF
+    if name in ("ogg", "mpeg"):
+        file.seek(max(size - _TAIL_BYTES, 0))
+        return (ends_inside_a_page if name == "ogg" else ends_inside_a_pack)(file.read(_TAIL_BYTES))
     if name == "yuv4mpegpipe":
         return size - end > _PACKET_HEADER_BYTES
     file.seek(size - 1 if name == "gif" else 0)
@@ -42,22 +51,38 @@ def _lacks_its_end(file: BinaryIO, stream: av.VideoStream, packets: int, end: in
     return head not in b";\0" if name == "gif" else size < _promised_bytes(name, head.ljust(256, b"\0"))
 
 
+def _stops_early(file: BinaryIO, container: av.container.InputContainer, end_seconds: float, last_step: float) -> bool:
+    """Whether the packets of all streams end before the duration in a Matroska or FLV header, for lack of the rest."""
+    name, lack = container.format.name, (container.duration or 0) / av.time_base - end_seconds
+    if lack <= _SLACK_SECONDS:
+        return False
+    file.seek(0)
+    if promised := _promised_bytes(name, file.read(_HEAD_BYTES)):  # A download may have its size and not its content.
+        return bool(breaks(file, name, [promised]))
+    return lack > _SLACK_SECONDS + last_step  # The last frame may not say how long it lasts.
+
+
 def whole_packets(file: BinaryIO, stream: av.VideoStream) -> Iterator[av.Packet]:
     """The stream's packets, and then VideoError if the file was cut short."""
     container, resume = cast(av.container.InputContainer, stream.container), file.tell()
-    file_size, timed = file.seek(0, 2), container.format.name.startswith(_TIMED)
+    file_size, timed, index = file.seek(0, 2), container.format.name.startswith(CHAINED), stream.index
     file.seek(resume)
-    last, count, end_seconds = None, 0, 0.0
+    if container.format.name == "avi":  # Its sound comes in many small packets, which the demuxer can pass over.
+        for sound in container.streams.audio:
+            sound.discard = av.stream.Discard.all
+    last, count, end_seconds, last_step = None, 0, 0.0, 0.0
     for packet in container.demux() if timed else container.demux(stream):
         if timed and packet.pts is not None:
-            end_seconds = max(end_seconds, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-        if packet.size and packet.stream_index == stream.index:
+            seconds = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
+            if seconds > end_seconds:
+                end_seconds, last_step = seconds, seconds - end_seconds
+        if packet.size and packet.stream_index == index:
             last, count = packet, count + 1
             yield packet
     end = (last.pos or 0) + last.size if last else 0
     if (
         (last and last.is_corrupt and end + _PACKET_HEADER_BYTES >= file_size)
-        or (timed and end_seconds < (container.duration or 0) / av.time_base - _SLACK_SECONDS)
         or _lacks_its_end(file, stream, count, end, last.pts or 0 if last else 0)
+        or (timed and _stops_early(file, container, end_seconds, last_step))
     ):
         raise VideoError("the file is cut short")

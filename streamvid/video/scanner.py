@@ -46,7 +46,9 @@ class _Pass:
         self._addressable = True  # Whether packets can be read as plain byte ranges, without the demuxer.
         self._content = file.getvalue() if isinstance(file, io.BytesIO) else None
         # What a demuxer may tell a decoder beside a packet's bytes.
-        self._side_data: tuple[Any, ...] = ("new_extradata",) + ("palette",) * (self._codec not in REFRESHING)
+        self._side_data: list[Any] = [] if self._codec in REFRESHING else ["palette"]
+        if stream.container.format.name != "avi":  # It has no way to, and asking is slow.
+            self._side_data.append("new_extradata")
         self._steady, self._end = True, 0
         self._fingerprint, self._trial_until, self._converter = Fingerprints(), SHORT_TRIAL, Converter(tone_map=False)
         self._first: av.VideoFrame | None = None
@@ -65,8 +67,7 @@ class _Pass:
         """How far behind `position` these bytes lie in the file; negative if they do not."""
         size = len(data) + _MAX_HEADER_BYTES
         if self._content is not None:
-            exact = self._content.startswith(data, position)
-            return 0 if exact else self._content.find(data, position, position + size) - position
+            return self._content.find(data, position, position + size) - position
         resume = self._file.tell()
         self._file.seek(position)
         distance = self._file.read(size).find(data)
@@ -81,10 +82,11 @@ class _Pass:
         if packet.is_keyframe:
             self._flagged.add(number)
         data, position = bytes(packet), packet.pos or 0
-        skip = self._distance_to(data, position)
+        in_place = self._content is not None and self._content.startswith(data, position)
+        skip = 0 if in_place else self._distance_to(data, position)
         self._addressable = skip >= 0
         self._units.extend(self._splitter.unit(position + skip, data))
-        has_state = any(map(packet.has_sidedata, self._side_data))
+        has_state = self._side_data and any(map(packet.has_sidedata, self._side_data))
         if has_state or position < self._end or self._splitter.parameters_change:
             self._note_irregularity()
         self._end = position
@@ -136,7 +138,10 @@ class _Pass:
         if not self._addressable or frame_packets.min() < 0 or len(np.unique(frame_packets)) < len(frame_packets):
             self.candidates = []
         offsets, sizes, droppable = np.array(self._units).reshape(-1, 3).T
-        damaged = self._suspect or self.playback.refused or self.playback.flawed
+        lost, flawed = self.playback.lost, self.playback.flawed
+        if lost and not self.thorough:
+            raise _Irregular
+        damaged = self._suspect or lost or flawed
         try:
             tag = decoder.codec_tag
         except UnicodeDecodeError:
@@ -169,8 +174,8 @@ class _Pass:
             coded_bits=0 if self._codec in REFRESHING else decoder.bits_per_coded_sample,
             crop=container_crop(self._file, stream, frame.width, frame.height),
             steady=self._steady and not damaged and not self._splitter.headers_change,
-            lost=self.playback.lost,
-            flawed=self.playback.flawed,
+            lost=lost,
+            flawed=flawed,
         )
 
 

@@ -26,11 +26,14 @@ def change_box(path, name, change):
     return path
 
 
-def remux(source, target):
+def remux(source, target, stamp=None):
+    """`stamp` makes each packet's timestamps from its number."""
     with av.open(str(source)) as old, av.open(str(target), "w") as new:
         stream = new.add_stream_from_template(old.streams.video[0], opaque=True)
-        for packet in old.demux(video=0):
+        for number, packet in enumerate(old.demux(video=0)):
             if packet.size:
+                if stamp:
+                    packet.pts = packet.dts = stamp(number)
                 packet.stream = stream
                 new.mux(packet)
     return target
@@ -45,6 +48,19 @@ def overwrite_packets(path, numbers, start=0.0, filler=bytes):
         at, kept = data.index(content, position), int(start * len(content))
         data[at + kept : at + len(content)] = filler(len(content) - kept)
     path.write_bytes(data)
+    return path
+
+
+def wipe_packets(path, first, stop):
+    """Zero these packets, and the container's own bytes between them, from the middle of the one before."""
+    data = bytearray(path.read_bytes())
+    with av.open(str(path)) as container:
+        places = [packet.pos for packet in container.demux(video=0)]
+    start, end = (places[first - 1] + places[first]) // 2, (places[stop - 1] + places[stop]) // 2
+    if path.suffix == ".ts":  # A broadcast loses whole pieces of 188 bytes.
+        path.write_bytes(data[: start // 188 * 188] + data[places[stop] :])
+    else:
+        path.write_bytes(data[:start] + bytes(end - start) + data[end:])
     return path
 
 

@@ -1,12 +1,16 @@
+import io
+import struct
 from fractions import Fraction
 from types import SimpleNamespace
 
+import av
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import streamvid as sv
+from streamvid.video import scan
 from streamvid.video.clock import Clock
 from tests.support import files, videos
 
@@ -62,3 +66,33 @@ def test_any_pieces_with_any_reordering_get_even_times(pieces, stamped_as_decode
             packet, shown, start = packet + len(order), shown + len(order), start + 10 * len(order)
         end = start
     assert [*found, *clock.finish()] == [(pieces[0][0] + 10 * frame, frame) for frame in range(shown)]
+
+
+def steps(content):
+    return np.diff(scan(io.BytesIO(content)).seconds).tolist()
+
+
+@pytest.mark.parametrize("b_frames", [1, 2])
+def test_the_empty_chunks_with_which_xvid_waits_for_b_frames_are_no_pause(tmp_path, b_frames):
+    source = videos.write_numbered(tmp_path / "a.avi", 20, codec="mpeg4", bf=b_frames)
+    late = files.remux(source, tmp_path / "b.avi", stamp=lambda number: number and number + b_frames)
+    assert steps(late.read_bytes()) == pytest.approx([0.04] * 19)
+
+
+@pytest.mark.parametrize("starts", [(3, 3, 5), (5, 5, 5), (13, 3, 4), (4, 6, 2)])
+def test_edits_that_repeat_frames_give_each_its_own_time(tmp_path, starts):
+    path = videos.write_numbered(tmp_path / "a.mp4", 50, x264__params="keyint=10:bframes=2:b-adapt=0:scenecut=0")
+    edits = b"".join(struct.pack(">IiI", 400, 1024 + 512 * start, 1 << 16) for start in starts)
+    files.change_box(path, b"elst", lambda box: box[:12] + struct.pack(">I", len(starts)) + edits)
+    with av.open(str(path)) as container:
+        stamped = np.diff([frame.time for frame in container.decode(video=0)])
+    assert len(stamped) == 29
+    assert steps(path.read_bytes()) == pytest.approx(np.maximum(stamped, 0.04))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.h264", {}), ("a.hevc", {"codec": "libx265", "x265__params": "log-level=none:pools=none"})]
+)
+def test_a_raw_stream_follows_its_changes_of_rate(tmp_path, name, options):
+    parts = [videos.write_numbered(tmp_path / name, 20, fps=fps, **options).read_bytes() for fps in (25, 50, 10)]
+    assert steps(b"".join(parts)) == pytest.approx([0.04] * 20 + [0.02] * 20 + [0.1] * 19)

@@ -2,13 +2,15 @@
 
 import io
 import random
+from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 
 import streamvid as sv
 from shards_tool.__main__ import main
-from streamvid.video import scan
+from streamvid.video import WHOLE, damage_note, scan, transcode
 from tests.support import files, videos
 from tests.support.commands import fails, succeeds
 
@@ -65,7 +67,7 @@ def test_a_video_with_no_sound_packet_is_refused(tmp_path):
     ("a.flv", {"codec": "flv"}), ("b.flv", {}), ("a.asf", {"codec": "wmv2", "qmax": 2}), ("a.avi", {"codec": "mpeg4"}),
     ("a.mxf", {"codec": "mpeg2video"}), ("a.ivf", {"codec": "libvpx"}), ("a.y4m", {"codec": "rawvideo"}),
     ("a.gif", {"codec": "gif", "pix_fmt": "rgb8"}), ("a.webm", {"codec": "libvpx"}),
-    ("a.mp4", {"mux": {"movflags": "faststart"}}),
+    ("a.mp4", {"mux": {"movflags": "faststart"}}), ("a.ogg", {"codec": "libvpx"}),
     ("b.mp4", {"mux": {"movflags": "frag_keyframe+empty_moov"}, "g": 20}),
 ])  # fmt: skip
 def test_a_file_that_is_cut_short_is_refused(tmp_path, name, options):
@@ -74,3 +76,90 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, name, options):
     for percent in 41, 52, 60, 67:
         with pytest.raises(sv.VideoError, match="cut short"):
             scan(io.BytesIO(content[: len(content) * percent // 100]))
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.vob", "mpeg2video"), ("a.mpg", "mpeg1video")])
+def test_a_program_stream_that_is_cut_inside_a_pack_is_refused(tmp_path, name, codec):
+    content = videos.write_numbered(tmp_path / name, 60, (96, 128), codec=codec, qmax=2).read_bytes()
+    assert len(scan(io.BytesIO(content))) == 60
+    for size in range(8 * 2048 + 5, 12 * 2048, 397):
+        with pytest.raises(sv.VideoError, match="cut short"):
+            scan(io.BytesIO(content[:size]))
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.flv"])
+def test_a_file_that_lacks_only_its_last_frames_is_refused(tmp_path, name):
+    path = videos.write_numbered(tmp_path / name, 30, bf=0)
+    with av.open(str(path)) as container:
+        places = [packet.pos for packet in container.demux(video=0)]
+    with pytest.raises(sv.VideoError, match="cut short"):
+        scan(io.BytesIO(path.read_bytes()[: places[27]]))
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.flv"])
+def test_a_download_that_has_its_size_and_half_of_its_content_is_refused(tmp_path, name):
+    content = videos.write_numbered(tmp_path / name, 100).read_bytes()
+    with pytest.raises(sv.VideoError, match="cut short"):
+        scan(io.BytesIO(content[: len(content) // 2].ljust(len(content), b"\0")))
+
+
+@pytest.mark.parametrize("fps", [Fraction(1, 5), 1, Fraction(3, 2)])
+@pytest.mark.parametrize(("name", "codec"), [("a.flv", "flv"), ("b.flv", "libx264"), ("a.mkv", "libx264")])
+def test_a_slow_video_is_whole(tmp_path, name, codec, fps):
+    content = videos.write_numbered(tmp_path / name, 6, codec=codec, fps=fps).read_bytes()
+    for stated in content, content.replace(b"filesize", b"whatever"):
+        assert len(scan(io.BytesIO(stated))) == 6
+
+
+def test_an_ivf_file_that_states_no_length_is_whole(tmp_path):
+    content = videos.write_numbered(tmp_path / "a.ivf", codec="libvpx").read_bytes()
+    assert len(scan(io.BytesIO(content[:24] + b"\xff" * 4 + content[28:]))) == 30
+
+
+INTRA = {"g": 1, "mux": {"cluster_time_limit": "200"}}
+
+
+@pytest.mark.parametrize(("name", "options"), [
+    ("a.avi", {"codec": "mpeg4", "g": 1}), ("a.avi", {"codec": "mpeg4", "bf": 2, "qmax": 2}), ("a.mkv", INTRA),
+    ("a.webm", INTRA | {"codec": "libvpx"}), ("a.flv", {"g": 1}), ("a.ts", {"g": 1}),
+])  # fmt: skip
+def test_frames_that_the_demuxer_skips_are_counted_and_the_rest_keep_their_times(tmp_path, name, options):
+    path = files.wipe_packets(videos.write_numbered(tmp_path / name, 100, (96, 128), **options), 40, 44)
+    files.wipe_packets(path, 20, 22)
+    content = io.BytesIO(path.read_bytes())
+    table = scan(content)
+    assert len(table) <= 94 and table.lost == 100 - len(table)
+    assert table.seconds[-1] - table.seconds[0] == pytest.approx(99 / 25)
+    assert f"{table.lost} of 100 frames are lost" in transcode(content, [WHOLE], [tmp_path / "out.mp4"], 48)[1]
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.flv", "a.ts", "a.avi", "a.nut", "a.mp4"])
+def test_a_variable_rate_is_no_damage(tmp_path, name):
+    path = videos.write_numbered(tmp_path / name, 40, pts=[*range(20), *range(30, 40), *range(50, 80, 3)], bf=0)
+    table = scan(io.BytesIO(path.read_bytes()))
+    assert (len(table), table.lost, table.flawed) == (40, 0, 0)
+
+
+def test_a_last_av1_packet_that_is_dropped_in_silence_is_counted(tmp_path):
+    path = videos.write_numbered(tmp_path / "a.mkv", 20, (64, 64), codec="libsvtav1", preset=12)
+    table = scan(io.BytesIO(files.overwrite_packets(path, [19], filler=lambda size: b"\xff" * size).read_bytes()))
+    assert (len(table), table.lost) == (19, 1)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.avi"])
+def test_a_frame_that_is_made_up_for_a_bad_first_packet_takes_its_time_and_is_reported(tmp_path, name):
+    path = files.overwrite_packets(videos.write_numbered(tmp_path / name, 40, codec="mpeg4", bf=2, g=10), [0])
+    table = scan(io.BytesIO(path.read_bytes()))
+    assert np.diff(table.seconds).tolist() == pytest.approx([0.04] * 39)
+    assert damage_note(len(table), table.lost, table.flawed) == "damaged: 1 of 40 frames have flaws"
+
+
+@pytest.mark.parametrize(("name", "options"), [
+    ("a.mp4", {"x264__params": "keyint=10:scenecut=0"}), ("a.webm", {"codec": "libvpx", "g": 10, "keyint_min": 10}),
+])  # fmt: skip
+def test_cuts_count_time_from_the_start_though_the_first_frames_are_lost(tmp_path, name, options):
+    path = files.overwrite_packets(videos.write_numbered(tmp_path / name, 40, **options), [0])
+    outs = [tmp_path / "lost.mp4", tmp_path / "kept.mp4"]
+    cuts, note = transcode(io.BytesIO(path.read_bytes()), [(0, 0.2), (0.8, 1)], outs, 48)
+    assert list(map(videos.read_number, files.played(outs[1]))) == list(range(20, 25))
+    assert cuts[0] == (0, "all of its frames are lost to damage") and note == "damaged: 10 of 40 frames are lost"
