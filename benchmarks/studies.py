@@ -132,7 +132,7 @@ def operator(inputs: Inputs) -> Iterator[Row]:
         for layer in model.modules() if literal else ():
             if isinstance(layer, TCDConv):
                 layer.forward = functools.partial(two_convolutions, layer)  # type: ignore[method-assign]
-        optimizer, clips = recipe.make_optimizer(model.parameters()), torch.randn(8, 16, 2, 112, 112)
+        optimizer, clips = recipe.make_optimizer(model.parameter_groups()), torch.randn(8, 16, 2, 112, 112)
 
         def step() -> None:
             optimizer.zero_grad()

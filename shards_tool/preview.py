@@ -8,7 +8,7 @@ from torch import Tensor
 from torchvision.utils import flow_to_image
 
 import streamvid as sv
-from shards_tool.preview_chunks import chunk_rows
+from shards_tool.preview_chunks import chunk_rows, in_one_palette
 from streamvid import transforms as T
 
 _CAPTION = 14  # Pixels above each row.
@@ -97,7 +97,8 @@ def preview(
     panels = [_panel(data, batch, row) for row in range(len(batch))]
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix.lower() == ".gif":
-        first, *rest = (_page(panels, time) for time in range(6 if chunks else frames))
+        pages = [_page(panels, time) for time in range(6 if chunks else frames)]
+        first, *rest = in_one_palette(pages) if chunks else pages
         first.save(path, save_all=True, append_images=rest, duration=160, loop=0)
     else:
         _page(panels, None).save(path)

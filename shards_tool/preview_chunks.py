@@ -6,21 +6,42 @@ import numpy as np
 import torch
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from PIL import Image
 from torch import Tensor
 
 import streamvid as sv
 
+_CHUNK_COLOURS = ((31, 119, 180), (255, 127, 14), (44, 160, 44), (214, 39, 40))
+
 
 def _path_picture(path: Tensor, times: Tensor, chunk_of: Tensor, side: int) -> Tensor:
     figure = Figure((3.2, 3.2), dpi=side / 3.2)
-    axes: Any = figure.add_axes((0.03, 0.08, 0.77, 0.9), projection="3d")
+    axes: Any = figure.add_axes((0.03, 0.08, 0.77, 0.86), projection="3d")
     axes.plot(*path.T, times, color="grey", linewidth=1)
-    axes.scatter(*path.T, times, c=chunk_of, cmap="tab10", vmin=0, vmax=9, s=40, depthshade=False)
+    for chunk in chunk_of.unique().tolist():
+        own = chunk_of == chunk
+        axes.scatter(
+            *path[own].T,
+            times[own],
+            color=np.divide(_CHUNK_COLOURS[chunk], 255),
+            s=40,
+            depthshade=False,
+            label=f"chunk {chunk + 1}",
+        )
+    figure.legend(loc="upper center", ncols=4, fontsize=7, frameon=False, handletextpad=0, columnspacing=0.6)
     axes.set(xlabel="x (px)", ylabel="y (px)", zlabel="frame")
     axes.tick_params(labelsize=7, pad=0)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return torch.from_numpy(np.array(canvas.buffer_rgba())[..., :3]).permute(2, 0, 1)
+
+
+def in_one_palette(pages: list[Image.Image]) -> list[Image.Image]:
+    """For a GIF. With a palette for each page, the path would take whichever colours that page's frames left it."""
+    kept = [level for colour in (*_CHUNK_COLOURS, (255, 255, 255), (0, 0, 0)) for level in colour]
+    palette = Image.fromarray(np.vstack(pages)).quantize(256 - len(kept) // 3)
+    palette.putpalette(kept + (palette.getpalette() or []))
+    return [page.quantize(palette=palette, dither=Image.Dither.NONE) for page in pages]
 
 
 def chunk_rows(batch: sv.Batch, row: int) -> tuple[list[tuple[str, Tensor]], Tensor]:

@@ -84,8 +84,10 @@ def with_cuda_kernels(request):
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("STREAMVID_TEST_DATA")
-    if not folder or not Path(folder).is_dir():
-        pytest.skip("STREAMVID_TEST_DATA names no folder")
+    if not folder:
+        pytest.skip("STREAMVID_TEST_DATA is not set")
+    if not Path(folder).is_dir():
+        pytest.fail(f"STREAMVID_TEST_DATA is {folder}, which is no folder")
     return Path(folder).resolve()
 
 

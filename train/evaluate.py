@@ -35,6 +35,14 @@ def _parser() -> cli.Parser:
     parser.add_argument(
         "--submission", type=Path, metavar="ZIP", help="write an EPIC-KITCHENS challenge entry (default: none)"
     )
+    parser.add_argument("--allow-partial", action="store_true", help="write an entry even if it lacks test ids")
+    for name, what in ("pt", "pretraining"), ("tl", "training labels"), ("td", "training data"):
+        parser.add_argument(
+            f"--sls-{name}",
+            type=cli.number(int, 0, 5),
+            metavar="N",
+            help=f"EPIC-100's supervision level for {what} (default: what the checkpoints show)",
+        )
     parser.add_argument("--json", action="store_true", help="print the results as JSON, with accuracies from 0 to 1")
     parser.add_argument(
         "--batch-size", type=cli.positive, metavar="N", help="per rank (default: 32 on CUDA, otherwise 8)"

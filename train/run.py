@@ -12,9 +12,15 @@ def _parser() -> cli.Parser:
     parser = cli.Parser.of("train.run", "Train a model on shards. Also runs under torchrun.")
     shared.add_stream(parser)
     parser.add_argument(
-        "--recipe", metavar="NAME", help="tcdc, chunks, or one that you register (default: what the labels call for)"
+        "--recipe",
+        metavar="NAME",
+        help="finetune, tcdc, chunks, or one that you register (default: the paper that the labels call for)",
     )
-    parser.add_argument("--preset", metavar="NAME", help="paper, or small for a CPU (default: paper)")
+    parser.add_argument(
+        "--preset",
+        metavar="NAME",
+        help="small for a CPU; for a GPU, paper or finetune's full (default: paper; for finetune, small)",
+    )
     parser.add_argument("--out", type=Path, metavar="DIR", help="the run's folder (default: runs/RECIPE-PRESET)")
     start = parser.add_mutually_exclusive_group()
     start.add_argument(
@@ -32,6 +38,9 @@ def _parser() -> cli.Parser:
         metavar="CHECKPOINT",
         help="fine-tune from these weights and this recipe, unless resuming (default: random weights)",
     )
+    shared.add_weights(parser)
+    parser.add_argument("--with-val", action="store_true", help="train on the split val too, and so without validation")
+    parser.add_argument("--balance", action="store_true", help="draw each class equally often")
     parser.add_argument(
         "--max-steps", type=cli.positive, metavar="N", help="stop after this many steps in all (default: no limit)"
     )
@@ -64,17 +73,27 @@ def _parser() -> cli.Parser:
         help="for the weights, order and augmentation (default: 0)",
     )
     recipe.add_argument(
-        "--frames", type=cli.number(int, 1, 256), metavar="N", help="tcdc: the clip's length (default: the preset's)"
+        "--frames",
+        type=cli.number(int, 1, 256),
+        metavar="N",
+        help="finetune, tcdc: the clip's length (default: the preset's)",
     )
     recipe.add_argument(
         "--streams",
         choices=("rgb", "flow", "rgb+flow", "rank+flow", "two-stream"),
-        help="tcdc: the inputs (default: two-stream)",
+        help="the inputs of tcdc (default: two-stream) or finetune (rgb, or the default: rgb+flow)",
     )
     recipe.add_argument(
         "--backbone",
-        choices=("tcdc", "c3d", "resnet50", "resnet101", "slowfast"),
-        help="tcdc: the network (default: tcdc)",
+        metavar="NAME",
+        help="finetune: a timm model, hf-hub:OWNER/NAME or a folder; tcdc: tcdc, c3d, resnet50, resnet101 or slowfast "
+        "(default: the preset's)",
+    )
+    recipe.add_argument(
+        "--size",
+        type=cli.number(int, 16, 2048),
+        metavar="N",
+        help="the pixels that frames are scaled to (default: the preset's; for finetune, what suits the backbone)",
     )
     recipe.add_argument(
         "--theta", type=cli.number(float, 0, 1), help="tcdc: the weight of the central difference (default: 0.7)"

@@ -1,7 +1,6 @@
 """The checkpoint format: plain values and tensors, so that loading one runs no code."""
 
 import dataclasses
-import os
 import pickle
 import zipfile
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 import streamvid as sv
+from train.engine.files import replacing
 from train.engine.run_folder import RunFolder
 from train.models.classifier import Classifier
 from train.recipes import Recipe, presets_of
@@ -29,6 +29,10 @@ class Checkpoint:
     weights: dict[str, torch.Tensor]
     progress: dict[str, Any] | None = None  # What resuming needs. Only `last.pt` has it.
     trained_on: torch.Tensor | None = None  # The sorted content ids of its training videos. Format 1 has none.
+    pretrained_on: str = ""  # "images" or "videos", if its first weights had learned from other data.
+    with_val: bool = False  # Whether it trains on the split val too.
+    balance: bool = False  # Whether its classes are drawn equally often.
+    listed: str = ""  # With a list, a hash of the rows and labels that it gave.
 
     def having_seen(self, contents: NDArray[np.int64]) -> "Checkpoint":
         """This checkpoint, knowing that it is also trained on videos of these content ids."""
@@ -39,25 +43,21 @@ class Checkpoint:
         """Replace `path` in one step, once the new file is on disk."""
         fields = {**vars(self), "recipe": {"name": self.recipe.name, **dataclasses.asdict(self.recipe)}}
         fields["model"] = fields.pop("weights")
-        partial = path.with_name(f".{path.name}.part")
         try:
-            with partial.open("wb") as file:
+            with replacing(path) as file:
                 torch.save({"version": VERSION, **fields}, file)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
         except (OSError, RuntimeError) as error:
             # After a failed write, torch raises an error of its own. So it does, at any moment, when a worker dies.
             if not isinstance(cause := error if isinstance(error, OSError) else error.__context__, OSError):
                 raise
             raise sv.StateError(f"{path} could not be written, and is as it was: {cause.strerror}.") from None
-        finally:
-            partial.unlink(missing_ok=True)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
         """A run's folder stands for its best checkpoint."""
         path = RunFolder(path).best if path.is_dir() else path
+        if not path.is_file():
+            raise sv.StateError(f"{path} does not exist. Name a checkpoint, or the folder of a run.")
         try:
             with zipfile.ZipFile(path) as archive:  # torch.load does not check the archive's checksums.
                 if archive.testzip() is not None:

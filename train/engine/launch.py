@@ -3,23 +3,28 @@
 import argparse
 import contextlib
 import dataclasses
+import hashlib
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 import streamvid as sv
 from train.engine import ranks as job
 from train.engine.checkpoint import Checkpoint
-from train.engine.loop import Training
+from train.engine.features import FeatureLoader
+from train.engine.loop import Loader, Training
 from train.engine.run_folder import RunFolder
 from train.engine.stepper import Stepper
 from train.models.classifier import Classifier
 from train.options import open_dataset
 from train.recipes import Recipe, TestView, presets_of
+from train.recipes.finetune import Finetune
+from train.scoring.epic import count_actions
+
+_FROZEN_BATCH = 4  # Videos that pass through a frozen backbone at once on a CPU.
 
 
 class _Start(NamedTuple):
@@ -54,11 +59,42 @@ def _require_unchanged(path: Path, was: Mapping[str, object], asked: dict[str, o
             )
 
 
-def _training_actions(data: sv.Dataset) -> list[list[int]]:
-    if not {"verb", "noun"} <= data.labels.keys():
-        return []
-    pairs, counts = np.unique(np.stack([data.labels["verb"], data.labels["noun"]], 1), axis=0, return_counts=True)
-    return np.column_stack([pairs, counts])[(pairs >= 0).all(1)].tolist()
+def _training_data(options: argparse.Namespace, fold: int, *, with_val: bool) -> sv.Dataset:
+    data = open_dataset(options, "train", fold)
+    return data.subset(["train", "val"]) if with_val and "val" in data.splits else data
+
+
+def _listed(data: sv.Dataset, options: argparse.Namespace) -> str:
+    """A hash of the rows and labels that a list gave for training and validation."""
+    if not options.list:
+        return ""
+    rows = data.subset([split for split in ("train", "val") if split in data.splits])
+    labels = b"".join(column.astype("<i4").tobytes() for column in rows.labels.values())
+    return hashlib.sha256(rows.fingerprint.encode() + labels).hexdigest()[:32]
+
+
+def _continued(
+    source: Checkpoint, recipe: Recipe, options: argparse.Namespace, data: sv.Dataset, ranks: job.Ranks
+) -> Classifier:
+    """A model with those of the `--init` checkpoint's weights that fit it."""
+    if options.weights:
+        raise sv.InputError(f"The weights come from {options.init}. Leave --weights out.")
+    if isinstance(recipe, Finetune):
+        _require_unchanged(options.init, vars(source.recipe), {"backbone": options.backbone, "size": options.size})
+    model = recipe.model(data.label_classes, count_actions(data))
+    weights = model.state_dict()
+    # A last layer is for its own classes, even if the new ones are as many.
+    fresh = () if source.classes == data.label_classes else model.last_layers()
+    fitting = {
+        key: value
+        for key, value in source.weights.items()
+        if key in weights and value.shape == weights[key].shape and not key.startswith(fresh)
+    }
+    if not fitting:
+        raise sv.InputError(f"No weights of {options.init} fit this model.")
+    ranks.say(f"Fine-tuning: {len(fitting)} of {len(weights)} tensors come from {options.init}.")
+    model.load_state_dict(weights | fitting)
+    return model
 
 
 def _claim(folder: RunFolder, ranks: job.Ranks, held: contextlib.ExitStack) -> None:
@@ -70,7 +106,7 @@ def _claim(folder: RunFolder, ranks: job.Ranks, held: contextlib.ExitStack) -> N
 
 def _new_run(options: argparse.Namespace, ranks: job.Ranks, held: contextlib.ExitStack) -> _Start:
     fold = options.fold or 1
-    data = open_dataset(options, "train", fold)
+    data = _training_data(options, fold, with_val=options.with_val)
     if not any((column >= 0).any() for column in data.labels.values()):
         raise sv.InputError("The training videos have no labels. Pack them from class folders, or with --annotations.")
     source = Checkpoint.load(options.init) if options.init else None
@@ -86,22 +122,25 @@ def _new_run(options: argparse.Namespace, ranks: job.Ranks, held: contextlib.Exi
         raise sv.InputError(f"{folder.path} holds an earlier run. Pass --resume, --overwrite or another --out.")
 
     torch.manual_seed(recipe.seed)
-    actions = _training_actions(data)
-    model = recipe.model(data.label_classes, actions)
-    weights = model.state_dict()
-    if source is not None:
-        # A last layer is for its own classes, even if the new ones are as many.
-        fresh = () if source.classes == data.label_classes else model.last_layers()
-        fitting = {
-            key: value
-            for key, value in source.weights.items()
-            if key in weights and value.shape == weights[key].shape and not key.startswith(fresh)
-        }
-        if not fitting:
-            raise sv.InputError(f"No weights of {options.init} fit this model.")
-        ranks.say(f"Fine-tuning: {len(fitting)} of {len(weights)} tensors come from {options.init}.")
-        model.load_state_dict(weights | fitting)
-    start = Checkpoint(recipe, data.label_classes, actions, fold, {}, trained_on=source.trained_on if source else None)
+    actions, with_val = count_actions(data), data.split != "train"
+    if source is None:
+        recipe, model = recipe.begin(data.label_classes, actions, options.weights)
+        origin: dict[str, Any] = {"pretrained_on": recipe.pretrained_on}
+    else:
+        model = _continued(source, recipe, options, data, ranks)
+        earlier = (source.pretrained_on or recipe.pretrained_on) if source.classes == data.label_classes else "videos"
+        origin = {"pretrained_on": earlier, "trained_on": source.trained_on}
+    start = Checkpoint(
+        recipe,
+        data.label_classes,
+        actions,
+        fold,
+        {},
+        with_val=with_val,
+        balance=options.balance,
+        listed=_listed(data, options),
+        **origin,
+    )
     return _Start(start, model.placed(ranks.device), data, folder)
 
 
@@ -136,22 +175,47 @@ def _resumed_run(options: argparse.Namespace, ranks: job.Ranks, held: contextlib
         "fold": options.fold,
     }
     _require_unchanged(path, {**vars(start.recipe), "recipe": recipe.name, "fold": start.fold}, asked)
-    data = open_dataset(options, "train", start.fold)
+    for flag in "with_val", "balance":
+        if getattr(options, flag) and not getattr(start, flag):
+            raise sv.InputError(f"{path} was trained without --{flag.replace('_', '-')}. Leave the option out.")
+    data = _training_data(options, start.fold, with_val=start.with_val)
+    if _listed(data, options) != start.listed:
+        was = "another --list. Pass the same one, unchanged" if start.listed else "no --list. Leave the option out"
+        raise sv.InputError(f"{path} was trained with {was}.")
     start.require_classes(data, path)
     return _Start(dataclasses.replace(start, recipe=recipe, weights={}), start.model(ranks.device), data, folder)
 
 
+def _loaders(
+    run: _Start, batch_size: int, options: argparse.Namespace, ranks: job.Ranks, held: contextlib.ExitStack
+) -> tuple[Loader, Loader | None]:
+    """For training and, if some videos are held out, for validation."""
+    start, data, recipe = run.checkpoint, run.data, run.checkpoint.recipe
+    val = data.subset("val") if "val" in data.splits and not start.with_val else None
+
+    def loader(data: sv.Dataset, view: TestView | None, on_error: str = "raise") -> sv.Loader:
+        size = _FROZEN_BATCH if run.model.frozen and ranks.device.type != "cuda" else batch_size
+        loading = {"batch_size": size, "device": ranks.device, "workers": options.workers, "on_error": on_error}
+        return held.enter_context(recipe.loader(data, view, **loading))
+
+    drawn = data.weighted("balanced") if start.balance else data
+    if not run.model.frozen:
+        return loader(drawn, None, options.on_error), None if val is None else loader(val, TestView())
+    source = loader(data, TestView(), options.on_error)
+    return (
+        FeatureLoader(source, ranks, batch_size=batch_size, seed=recipe.seed, weights=drawn.rows.weights),
+        None if val is None else FeatureLoader(loader(val, TestView()), ranks, batch_size=batch_size),
+    )
+
+
 def launch(options: argparse.Namespace) -> None:
     with job.join(options.device) as ranks, contextlib.ExitStack() as held:
-        start, model, data, folder = (_resumed_run if options.resume else _new_run)(options, ranks, held)
+        start, model, data, folder = run = (_resumed_run if options.resume else _new_run)(options, ranks, held)
         if ranks.is_first:  # It writes the checkpoints.
             start = start.having_seen(data.contents)
         recipe, device = start.recipe, ranks.device
         stepper = Stepper(model, recipe, ranks, compiled=options.compile)
-        loading = {"batch_size": stepper.batch_size, "device": device, "workers": options.workers}
-        train, val = held.enter_context(recipe.loader(data, None, on_error=options.on_error, **loading)), None
-        if "val" in data.splits:
-            val = held.enter_context(recipe.loader(data.subset("val"), TestView(), **loading))
+        train, val = _loaders(run, stepper.batch_size, options, ranks, held)
         training = Training(start, stepper, train, val, folder, ranks)
 
         parameters = sum(parameter.numel() for parameter in model.parameters())
@@ -160,12 +224,18 @@ def launch(options: argparse.Namespace) -> None:
             f"on {ranks.world_size} x {device}."
         )
         ranks.say(
-            f"{len(data):,} training and {data.splits.get('val', 0):,} validation videos. Writing to {folder.path}."
+            f"{len(data):,} training and {0 if val is None else len(val.dataset):,} validation videos. "
+            f"Writing to {folder.path}."
         )
-        if device.type == "cpu" and recipe.preset == "paper":
-            ranks.say("This run is on the CPU, where the paper preset takes days or more. --preset small suits a CPU.")
+        if device.type == "cpu" and recipe.preset in ("paper", "full"):
+            ranks.say(
+                f"This run is on the CPU, where the {recipe.preset} preset can take days. --preset small suits a CPU."
+            )
         if val is None:
-            ranks.say("There is no val split, so the training loss steers the schedule and picks best.pt.")
+            ranks.say("Nothing validates, so the training loss steers the schedule, and best.pt is the latest epoch.")
+        for name, loader in ("training", train), ("validation", val):
+            if isinstance(loader, FeatureLoader):
+                loader.fill(model, f"Features of the {name} videos")
         if ranks.is_first:
             if options.overwrite:
                 folder.clear()
@@ -174,6 +244,8 @@ def launch(options: argparse.Namespace) -> None:
                     "recipe": recipe.name,
                     **vars(recipe),
                     "fold": start.fold,
+                    "with_val": start.with_val,
+                    "balance": start.balance,
                     "ranks": ranks.world_size,
                     "device": str(device),
                     "videos": len(data),

@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from tqdm import tqdm
 
 import streamvid as sv
 from train.engine.checkpoint import Checkpoint
+from train.engine.choice import keeps_latest
+from train.engine.features import FeatureLoader
 from train.engine.ranks import Ranks
 from train.engine.run_folder import Record, RunFolder
 from train.engine.stepper import Stepper
@@ -22,6 +25,8 @@ from train.scoring import metrics, probabilities
 _SAVE_SECONDS = 600
 _PLOT_SECONDS = 60
 _CUDA_STEPS_PER_LOOK = 10  # Reading the loss waits for the GPU.
+
+Loader = sv.Loader | FeatureLoader
 
 
 class Stopped(Exception):
@@ -37,7 +42,7 @@ class Progress:
 
     @property
     def losses(self) -> list[float]:
-        """What steers the schedule and picks `best.pt`. Test labels never do."""
+        """What steers the schedule. Test labels never do."""
         return [record.get("val_loss", record["train_loss"]) for record in self.history]
 
 
@@ -46,8 +51,8 @@ class Training:
         self,
         start: Checkpoint,
         stepper: Stepper,
-        train: sv.Loader,
-        val: sv.Loader | None,
+        train: Loader,
+        val: Loader | None,
         folder: RunFolder,
         ranks: Ranks,
     ) -> None:
@@ -96,7 +101,7 @@ class Training:
             self._folder.plot(records)
         return (self._stop.signal or 15) if stopped else None
 
-    def _batches(self, loader: sv.Loader) -> Iterator[sv.Batch]:
+    def _batches(self, loader: Loader) -> Iterator[sv.Batch]:
         """The loader's batches, until all ranks stop together."""
         batches = iter(loader)
         while True:
@@ -168,7 +173,7 @@ class Training:
             "seconds": seconds,
         }
 
-    def _validate(self, val: sv.Loader) -> Record:
+    def _validate(self, val: Loader) -> Record:
         model = self._stepper.model
         # Batch norm's statistics, as the first rank will save them.
         self._ranks.copy_from_first([buffer for name, buffer in model.named_buffers() if ".running_" in name])
@@ -186,7 +191,7 @@ class Training:
             record |= self._validate(self._val)
         progress.history.append(record)
         progress.loader, progress.totals = self._train.state_dict(), [0.0] * 3
-        self._save(best=progress.losses[-1] <= min(progress.losses))
+        self._save(best=self._is_best())
         if self._ranks.is_first:
             figures = [
                 f"{s} loss {record[f'{s}_loss']:.3f}, top-1 {record[f'{s}_top1']:.1%}"
@@ -199,6 +204,12 @@ class Training:
             if time.monotonic() - self._plotted_at > _PLOT_SECONDS:
                 self._folder.plot(progress.history)
                 self._plotted_at = time.monotonic()
+
+    def _is_best(self) -> bool:
+        if self._val is None:
+            return True
+        labelled = np.all([column >= 0 for column in self._val.dataset.labels.values()], 0).sum()
+        return keeps_latest([record["val_top1"] for record in self._progress.history], max(labelled, 1))
 
     def _save(self, *, best: bool = False) -> None:
         """Write `last.pt`, and `best.pt` if this is the best epoch or none has finished."""

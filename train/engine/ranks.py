@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -24,6 +25,11 @@ class Ranks:
     def is_first(self) -> bool:
         return self.rank == 0
 
+    @property
+    def placement(self) -> dict[str, Any]:
+        """A loader's options for this rank's share."""
+        return {"device": self.device, "rank": self.rank, "world_size": self.world_size}
+
     def say(self, text: str) -> None:
         if self.is_first:
             print(text, flush=True)
@@ -38,6 +44,11 @@ class Ranks:
     def any(self, *flags: bool) -> list[bool]:
         """Whether each flag is set on any rank."""
         return [count > 0 for count in self.total(torch.tensor(flags, dtype=torch.int32)).tolist()]
+
+    def wait(self) -> None:
+        """For all ranks, however unequal their work was."""
+        if self.world_size > 1:
+            dist.monitored_barrier(self.host_group, timeout=timedelta(days=7))
 
     def copy_from_first(self, vectors: list[Tensor]) -> None:
         """Give these flat tensors the first rank's values, in one message."""

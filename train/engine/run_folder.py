@@ -64,6 +64,7 @@ class RunFolder:
 
     def plot(self, records: list[Record]) -> None:
         from matplotlib.figure import Figure
+        from matplotlib.ticker import MaxNLocator
 
         figure = Figure((9, 3.2), layout="constrained")
         for axes, (measure, title) in zip(
@@ -73,5 +74,6 @@ class RunFolder:
                 if points := [(r["epoch"], r[f"{split}_{measure}"]) for r in records if f"{split}_{measure}" in r]:
                     axes.plot(*zip(*points, strict=True), ".-", markersize=3, label=split)
             axes.set(title=title, xlabel="epoch", ylim=(0, None))
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
             axes.legend()
         figure.savefig(self.path / "curves.png", dpi=110)

@@ -21,7 +21,7 @@ class Stepper:
     def __init__(self, model: Classifier, recipe: Recipe, ranks: Ranks, *, compiled: bool = False) -> None:
         self.model, self._recipe, self._ranks = model, recipe, ranks
         self.batch_size = -(-recipe.batch_size // ranks.world_size)
-        self.optimizer = recipe.make_optimizer(model.parameters())
+        self.optimizer = recipe.make_optimizer(model.parameter_groups())
         self._start_momentum()
         self._scaler = torch.GradScaler(enabled=ranks.autocast().fast_dtype == torch.float16)
         self._network: nn.Module = model
@@ -37,7 +37,7 @@ class Stepper:
     def _start_momentum(self) -> None:
         """If its first step overflows and is skipped, a fused SGD leaves its momentum uninitialised."""
         if isinstance(self.optimizer, torch.optim.SGD):
-            for parameter in self.model.parameters():
+            for parameter in (one for group in self.optimizer.param_groups for one in group["params"]):
                 if self.optimizer.state[parameter].get("momentum_buffer") is None:
                     self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
@@ -45,7 +45,7 @@ class Stepper:
         """Learn from a batch. Returns its summed loss, right answers and samples, without waiting for them."""
         torch.manual_seed(hash((self._recipe.seed, number, self._ranks.rank)) % (1 << 32))  # Dropout resumes too.
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group.get("lr_scale", 1)
         self.model.train()
         size = len(batch)
         if self._ranks.device.type != "cuda":

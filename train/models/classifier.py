@@ -1,8 +1,9 @@
 """What training and evaluation ask of a model."""
 
+import contextlib
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,7 @@ class Classifier(nn.Module):
 
     loss_weights: Mapping[str, float] = MappingProxyType({"class": 1.0})  # By head.
     reported: tuple[str, ...] = ("class",)  # The heads that are predictions. The last gives the headline accuracy.
+    frozen = False  # Whether `features` never changes, and `forward` also takes it as the output "features".
 
     def placed(self, device: torch.device) -> Self:
         """On `device`, with channels last like `network_input`."""
@@ -37,6 +39,21 @@ class Classifier(nn.Module):
     def _last_layers(self) -> list[nn.Module]:
         linear: list[nn.Module] = [module for module in self.modules() if isinstance(module, nn.Linear)]
         return linear[-1:]
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """For the optimiser. A group's `lr_scale` multiplies its rate."""
+        return [{"params": list(self.parameters())}]
+
+    def features(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """(B, D): what the last layers read, side by side."""
+        read: dict[int, Tensor] = {}
+        with contextlib.ExitStack() as hooks:
+            for layer in self._last_layers():
+                hooks.enter_context(
+                    layer.register_forward_pre_hook(lambda _, args: read.update({id(args[0]): args[0]}))
+                )
+            self(inputs)
+        return torch.cat([values.flatten(1) for values in read.values()], 1)
 
     def targets(self, labels: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Each head's right answers."""

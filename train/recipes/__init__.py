@@ -2,7 +2,7 @@
 
 import streamvid as sv
 from train.models.classifier import Classifier, network_input
-from train.recipes import chunks, tcdc
+from train.recipes import chunks, finetune, tcdc
 from train.recipes.base import Recipe, TestView
 
 __all__ = ["Classifier", "Recipe", "TestView", "network_input", "presets_of", "register"]
@@ -31,4 +31,4 @@ def presets_of(name: str) -> dict[str, Recipe]:
     return _PRESETS[name]
 
 
-register(*tcdc.PRESETS.values(), *chunks.PRESETS.values())
+register(*tcdc.PRESETS.values(), *chunks.PRESETS.values(), *finetune.PRESETS.values())

@@ -2,12 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-from torch import nn
 
 import streamvid as sv
 from streamvid import transforms as T
@@ -58,20 +58,33 @@ class Recipe(ABC):
     def pipeline(self, view: TestView | None) -> dict[str, Any]:
         """A loader's sampler, transforms and outputs: for testing or, with no view, for training."""
 
+    def begin(
+        self, classes: Classes, actions: Sequence[Sequence[int]], weights: Path | None
+    ) -> tuple["Recipe", Classifier]:
+        """The model that a new run starts with, and the recipe to store, from which `model` builds it again."""
+        if weights is not None:
+            raise sv.InputError(f"--weights does not apply to the {self.name} recipe. For a checkpoint, pass --init.")
+        return self, self.model(classes, actions)
+
+    @property
+    def pretrained_on(self) -> str:
+        """What the weights that a new run uses have already seen: "images", or "" for nothing."""
+        return ""
+
     def loader(self, data: sv.Dataset, view: TestView | None, **options: Any) -> sv.Loader:
-        return sv.Loader(data, size=self.size, shuffle=view is None, seed=self.seed, **self.pipeline(view), **options)
+        pipeline = {"size": self.size} | self.pipeline(view)
+        return sv.Loader(data, shuffle=view is None, seed=self.seed, **pipeline, **options)
 
     def views(self, clips: int | None = None, crops: int | None = None) -> list[TestView]:
         clips = clips or self.test_clips
         return [TestView((i + 0.5) / clips, place) for i in range(clips) for place in range(crops or self.test_crops)]
 
-    def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-        parameters = list(parameters)
+    def make_optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         if self.optimizer == "adamw":
-            return torch.optim.AdamW(parameters, self.lr, weight_decay=self.weight_decay, fused=True)
+            return torch.optim.AdamW(groups, self.lr, weight_decay=self.weight_decay, fused=True)
         # Only a fused step can be skipped after a float16 overflow without the host waiting to learn of it.
-        fused = parameters[0].is_cuda
-        return torch.optim.SGD(parameters, self.lr, momentum=0.9, weight_decay=self.weight_decay, fused=fused)
+        fused = groups[0]["params"][0].is_cuda
+        return torch.optim.SGD(groups, self.lr, momentum=0.9, weight_decay=self.weight_decay, fused=fused)
 
     def rate(self, epoch: float, losses: Sequence[float]) -> float:
         """The learning rate at a fractional epoch, given the finished epochs' validation losses."""
@@ -86,3 +99,11 @@ class Recipe(ABC):
             if waited == _PATIENCE:
                 rate, waited = rate / 10, 0
         return rate
+
+
+def label_sizes(recipe: Recipe, classes: Classes, actions: Sequence[Sequence[int]]) -> dict[str, int]:
+    """The number of classes of each label to learn: verbs and nouns if there are actions, and otherwise `class`."""
+    labels = ["verb", "noun"] if actions else ["class"]
+    if not set(labels) <= classes.keys():
+        raise sv.InputError(f"The {recipe.name} recipe needs the label class, or the labels verb and noun.")
+    return {label: len(classes[label]) for label in labels}

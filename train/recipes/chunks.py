@@ -11,7 +11,7 @@ from streamvid import ops
 from streamvid import transforms as T
 from train.models.chunks import ChunkFusion
 from train.models.classifier import Classifier
-from train.recipes.base import Classes, Recipe, TestView
+from train.recipes.base import Classes, Recipe, TestView, label_sizes
 
 
 @functools.cache
@@ -37,12 +37,12 @@ class Chunks(Recipe):
             raise sv.InputError(f"--bursts must be 0 or at least {self.chunks}, not {self.bursts}.")
 
     def model(self, classes: Classes, actions: Sequence[Sequence[int]]) -> Classifier:
-        labels = ["verb", "noun"] if actions else ["class"]
-        if not set(labels) <= classes.keys():
-            raise sv.InputError("The chunks recipe needs the label class, or the labels verb and noun.")
-        return ChunkFusion(
-            1 if self.baseline else self.chunks, {label: len(classes[label]) for label in labels}, actions
-        )
+        return ChunkFusion(1 if self.baseline else self.chunks, label_sizes(self, classes, actions), actions)
+
+    @property
+    def pretrained_on(self) -> str:
+        learned = self.features == "d2net" or self.features not in ops.FEATURE_NAMES
+        return "images" if learned and not self.baseline else ""
 
     def pipeline(self, view: TestView | None) -> dict[str, Any]:
         at = view.at if view else 0.5

@@ -15,6 +15,7 @@ from train.models.streams import Streams
 from train.models.tcdc import C3D
 from train.recipes.base import Classes, Recipe, TestView
 
+_BACKBONES = ("tcdc", "c3d", "resnet50", "resnet101", "slowfast")
 _CHANNELS = {"rgb": 3, "flow": 2, "rgb+flow": 5, "rank+flow": 5}
 
 
@@ -29,6 +30,13 @@ class TCDC(Recipe):
     theta: float = 0.7
     operator: str = "paper"
     rank_method: str = "ranksvm"
+
+    def __post_init__(self) -> None:
+        if self.backbone not in _BACKBONES:
+            raise sv.InputError(
+                f"The tcdc recipe takes --backbone {', '.join(_BACKBONES)}, not {self.backbone}. "
+                "For timm's models, pass --recipe finetune."
+            )
 
     @property
     def _inputs(self) -> list[str]:

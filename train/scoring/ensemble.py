@@ -44,7 +44,7 @@ class Ensemble:
             for view in tqdm(
                 recipe.views(clips, crops), unit=" views", leave=False, disable=None if ranks.is_first else True
             ):
-                with recipe.loader(data, view, batch_size=batch_size, device=ranks.device, **loading) as loader:
+                with recipe.loader(data, view, batch_size=batch_size, **ranks.placement, **loading) as loader:
                     yield from loader
 
         pairs = zip(self.models, self.checkpoints, strict=True)

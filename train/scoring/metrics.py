@@ -40,7 +40,7 @@ def many_shot_classes(actions: Sequence[Sequence[int]]) -> dict[str, list[int]]:
     return {"verb": verbs, "noun": nouns, "action": both}
 
 
-def precision_and_recall(probabilities: Tensor, targets: Tensor, classes: Sequence[int]) -> dict[str, float | None]:
+def precision_and_recall(guesses: Tensor, targets: Tensor, classes: Sequence[int]) -> dict[str, float | None]:
     """Unweighted means over those of `classes` that occur among the targets; None if none does."""
     from sklearn.metrics import precision_recall_fscore_support
 
@@ -48,7 +48,7 @@ def precision_and_recall(probabilities: Tensor, targets: Tensor, classes: Sequen
     if not (present := sorted(set(classes) & set(targets.tolist()))):
         return {"precision": None, "recall": None}
     precision, recall, *_ = precision_recall_fscore_support(
-        targets[labelled], probabilities.argmax(1)[labelled], labels=present, average="macro", zero_division=0
+        targets[labelled], guesses[labelled], labels=present, average="macro", zero_division=0
     )
     return {"precision": float(precision), "recall": float(recall)}
 
@@ -65,7 +65,9 @@ def confusion(truth: Tensor, guesses: Tensor) -> tuple[list[int], Tensor]:
     return shown.tolist(), counts / truth.bincount(minlength=size)[shown, None].clamp_min(1)
 
 
-def draw_confusion(probabilities: Tensor, targets: Tensor, names: Sequence[str], path: Path, *, mark: str) -> None:
+def draw_confusion(
+    probabilities: Tensor, targets: Tensor, names: Sequence[str], path: Path, *, label: str, mark: str
+) -> None:
     """Save a PNG of the confusion matrix over the classes that occur or are predicted, with `mark` in its header."""
     from matplotlib.figure import Figure
 
@@ -74,14 +76,16 @@ def draw_confusion(probabilities: Tensor, targets: Tensor, names: Sequence[str],
     side = min(4 + 0.14 * len(shown), 30)
     figure = Figure((side + 1, side), layout="constrained")
     axes = figure.subplots()
+    title = f"The label {label}, on {len(truth):,} videos"
     if (count := len(torch.cat([truth, guesses]).unique())) > len(shown):
-        axes.set_title(f"The {len(shown)} most confused of {count:,} classes")
+        title += f": the {len(shown)} most confused of {count:,} classes"
+    axes.set_title(title)
     figure.colorbar(
         axes.imshow(matrix.numpy(), cmap="Blues", vmin=0, vmax=1), label="share of the true class", shrink=0.7
     )
     labels = [printable(names[number])[:_MAX_DRAWN_LETTERS] for number in shown]
     axes.set_xticks(range(len(shown)), labels, rotation=90, fontsize=8, parse_math=False)
     axes.set_yticks(range(len(shown)), labels, fontsize=8, parse_math=False)
-    axes.set(xlabel="predicted", ylabel="true")
+    axes.set(xlabel=f"predicted {label}", ylabel=f"true {label}")
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110, format="png", metadata={"Software": mark})

@@ -3,7 +3,6 @@
 import argparse
 import json
 import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,27 +11,13 @@ from torch import Tensor
 import streamvid as sv
 from streamvid.cli import printable
 from train.engine import ranks as job
+from train.marks import mark_for
 from train.models.classifier import NO_TARGET
 from train.options import open_dataset
-from train.scoring import metrics, probabilities, submission
+from train.scoring import epic, metrics, probabilities, submission
 from train.scoring.ensemble import Ensemble
 
 MAX_OVERLAP = 0.05
-_MARK = "streamvid train.evaluate --{}"  # In each file that is written, by which it is known again.
-_MARK_BYTES = 256  # It lies this near to the start or the end.
-
-
-def _require_free(path: Path, option: str) -> None:
-    """Raise unless the path is new, or holds what this option wrote before."""
-    if not path.is_file() and not path.is_dir():
-        return
-    if path.is_file():
-        with path.open("rb") as file:
-            start = file.read(_MARK_BYTES)
-            file.seek(max(path.stat().st_size - _MARK_BYTES, 0))
-            if _MARK.format(option).encode() in start + file.read():
-                return
-    raise sv.InputError(f"--{option} would replace {path}, which it did not write. Choose another name.")
 
 
 def _overlap(ensemble: Ensemble, data: sv.Dataset, options: argparse.Namespace) -> dict[str, Any]:
@@ -50,17 +35,22 @@ def _overlap(ensemble: Ensemble, data: sv.Dataset, options: argparse.Namespace) 
     return {"overlap_videos": len(seen), "overlap": len(seen) / len(data)}
 
 
-def _scores(ensemble: Ensemble, found: dict[str, Tensor], targets: dict[str, Tensor]) -> dict[str, Any]:
+def _scores(
+    ensemble: Ensemble, data: sv.Dataset, found: dict[str, Tensor], targets: dict[str, Tensor]
+) -> dict[str, Any]:
     """Figures for each head, with the headline head's at the top level."""
     heads: dict[str, dict[str, Any]] = {}
-    many_shot = metrics.many_shot_classes(ensemble.checkpoints[0].actions)
     for head, values in found.items():
         heads[head] = {"top1": metrics.top_k(values, targets[head], 1), "top5": metrics.top_k(values, targets[head], 5)}
-        if head in many_shot:
-            heads[head] |= metrics.precision_and_recall(values, targets[head], many_shot[head])
         if head != "action":
             per_class = metrics.per_class(values, targets[head], ensemble.class_names(head))
             heads[head] |= {"mean_class": sum(per_class.values()) / len(per_class), "per_class": per_class}
+    if trained := ensemble.checkpoints[0].actions:
+        more = [epic.many_shot(found, targets, trained, epic.official_actions(data, trained))]
+        if data.name == epic.NEWER:
+            more.append(epic.subsets(found, targets, [data.location(row).source for row in range(len(data))]))
+        for figures in more:
+            heads = {head: heads[head] | figures[head] for head in heads}
     return heads[list(found)[-1]] | (heads if len(heads) > 1 else {})
 
 
@@ -78,6 +68,8 @@ def _as_text(report: dict[str, Any], heads: list[str]) -> str:
         "mean_class": "mean over classes",
         "precision": "many-shot precision",
         "recall": "many-shot recall",
+        "tail_top1": "tail classes",
+        "unseen_top1": "unseen participants",
     }
     for head in heads:
         figures = report.get(head, report)
@@ -91,9 +83,8 @@ def _as_text(report: dict[str, Any], heads: list[str]) -> str:
 
 
 def evaluate(options: argparse.Namespace) -> None:
-    for option in "confusion", "submission":
-        if path := getattr(options, option):
-            _require_free(path, option)
+    paths = {"confusion": options.confusion, "submission": options.submission}
+    marks = {option: mark_for(path, "evaluate", option) for option, path in paths.items() if path}
     with job.join(options.device) as ranks:
         ensemble = Ensemble(options.checkpoints, ranks)
         first, model = ensemble.checkpoints[0], ensemble.models[0]
@@ -107,7 +98,9 @@ def evaluate(options: argparse.Namespace) -> None:
         targets = probabilities.targets_of(model, data, ranks.device, first.classes) if data.labels else {}
         labelled = bool(targets) and bool((targets[model.reported[-1]] != NO_TARGET).any())
         if options.submission:
-            submission.check(data)
+            places = submission.places(data, allow_partial=options.allow_partial)
+            levels = {name: getattr(options, name) for name in ("sls_pt", "sls_tl", "sls_td")}
+            header = submission.header(data, ensemble.checkpoints, levels)
         elif not labelled:
             raise sv.InputError(
                 f"The split {options.split} has no labels. Choose another, or for EPIC pass --submission."
@@ -121,17 +114,18 @@ def evaluate(options: argparse.Namespace) -> None:
         looks = {name: getattr(options, name) for name in ("clips", "crops", "batch_size", "workers")}
         found = ensemble.probabilities(data, **looks)
         if options.submission and ranks.is_first:
-            submission.write(options.submission, data, found, first.actions, mark=_MARK.format("submission"))
-            print(f"Wrote {options.submission}.", file=sys.stderr)
+            submission.write(options.submission, header, places, found, first.actions, mark=marks["submission"])
+            declared = ", ".join(f"{name} {value}" for name, value in header.items())
+            print(f"Wrote {options.submission}, with {declared}.", file=sys.stderr)
         if not labelled:
             ranks.say(json.dumps(report) if options.json else _as_text(report, []))
             return
-        report |= _scores(ensemble, found, targets)
+        report |= _scores(ensemble, data, found, targets)
         if train is not None:
-            seen = _scores(ensemble, ensemble.probabilities(train, **looks), train_targets)
+            seen = _scores(ensemble, train, ensemble.probabilities(train, **looks), train_targets)
             report |= {"train_top1": seen["top1"], "gap": seen["top1"] - report["top1"]}
         ranks.say(json.dumps(report, indent=2) if options.json else _as_text(report, list(found)))
         if options.confusion and ranks.is_first:
             head = model.reported[0]
-            names, mark = ensemble.class_names(head), _MARK.format("confusion")
-            metrics.draw_confusion(found[head], targets[head], names, options.confusion, mark=mark)
+            names, mark = ensemble.class_names(head), marks["confusion"]
+            metrics.draw_confusion(found[head], targets[head], names, options.confusion, label=head, mark=mark)

@@ -1,9 +1,12 @@
 """D2-Net (Dusmanu et al., 2019), at a single scale."""
 
+import argparse
 import os
 import pickle
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -16,6 +19,8 @@ HUB_MODEL = "timm/vgg16.tv_in1k"
 _AUTHORS_PREFIX = "dense_feature_extraction.model."
 _EDGE_RATIO = 7.2
 _CHUNK = 1 << 19  # Pixels per pass through the network, to bound its memory.
+_SCALAR = np.float64().__reduce__()[0]
+_NUMPY_SCALARS: list[Any] = [_SCALAR, (_SCALAR, "numpy.core.multiarray.scalar"), np.dtype, np.dtypes.Float64DType]
 
 
 class _Convolution(nn.Conv2d):
@@ -57,7 +62,9 @@ def _read_weights(path: Path) -> dict[str, Tensor]:
     from safetensors.torch import load_file
 
     try:
-        stored = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        # The authors' training script saves its options and NumPy's mean losses beside the weights.
+        with torch.serialization.safe_globals([argparse.Namespace, *_NUMPY_SCALARS]):
+            stored = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
         return dict(stored.get("model", stored))
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, AttributeError, EOFError, KeyError):
         raise InputError(f"{path} is damaged, or is not a file of weights.") from None
@@ -67,7 +74,8 @@ class D2Net(nn.Module):
     """Maps uint8 frames to Features. It moves itself to their device.
 
     `weights` is the authors' file (such as d2_tf.pth) or an ImageNet VGG16 in torchvision's layout. The default is
-    `timm/vgg16.tv_in1k` from huggingface.co (530 MB, cached), which is the authors' off-the-shelf variant.
+    `timm/vgg16.tv_in1k` from huggingface.co (530 MB, cached). It stands in for the authors' off-the-shelf variant,
+    which is Caffe's VGG16 and has other weights. Checkpoints of their training script load too.
     """
 
     def __init__(self, weights: str | os.PathLike[str] | None = None, *, keypoints: int = 1024) -> None:

@@ -1,0 +1,154 @@
+"""Saving a model's features, in a file for each video."""
+
+import argparse
+import contextlib
+import dataclasses
+import hashlib
+import itertools
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from tqdm import tqdm
+
+import streamvid as sv
+from streamvid.storage import Lock
+from train.engine import ranks as job
+from train.engine.checkpoint import Checkpoint
+from train.engine.files import replacing
+from train.options import open_dataset, windows_of
+from train.recipes import Recipe, TestView, finetune
+
+_SETTINGS = "features.json"
+_VIDEOS_AT_ONCE = 512  # Whose windows are listed together.
+_NAME_BYTES = 200
+
+
+class _Extractor(NamedTuple):
+    recipe: Recipe
+    network: nn.Module
+    features: Callable[[Mapping[str, Tensor]], Tensor]
+
+
+def _extractor(options: argparse.Namespace, device: torch.device) -> _Extractor:
+    if options.checkpoint:
+        for name in "backbone", "weights", "frames", "size":
+            if getattr(options, name):
+                raise sv.InputError(f"--{name} is for a bare backbone. Leave it out, or leave out the checkpoint.")
+        saved = Checkpoint.load(options.checkpoint)
+        model = saved.model(device).eval()
+        return _Extractor(saved.recipe, model, model.features)
+    if not options.backbone:
+        raise sv.InputError("Name a checkpoint, or pass --backbone NAME.")
+    changes = {name: value for name in ("backbone", "frames", "size") if (value := getattr(options, name))}
+    recipe, backbone = dataclasses.replace(finetune.PRESETS["small"], streams="rgb", **changes).pretrained(
+        options.weights
+    )
+    return _Extractor(recipe, backbone.to(device).eval(), lambda outputs: backbone(outputs["rgb"]).float().mean(1))
+
+
+def file_names(sources: Sequence[str]) -> list[str]:
+    """Each video's path with `.npz` added, kept inside the folder. Those that would clash get their row's number."""
+
+    def safe(part: str) -> str:
+        plain = re.sub(r'[\x00-\x1f\\:*?"<>|]|^\.', "_", part)
+        return plain.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore")
+
+    names = ["/".join(safe(part) for part in source.split("/") if part) or "_" for source in sources]
+    while (counts := Counter(map(str.casefold, names))).most_common(1)[0][1] > 1:
+        names = [name if counts[name.casefold()] == 1 else f"{name}.{row}" for row, name in enumerate(names)]
+    return [f"{name}.npz" for name in names]
+
+
+def _settings(extractor: _Extractor, data: sv.Dataset, options: argparse.Namespace) -> dict[str, Any]:
+    """All that decides the features."""
+    weights = hashlib.sha256()
+    for values in extractor.network.state_dict().values():
+        weights.update(values.cpu().numpy().tobytes())
+    return {
+        "weights": weights.hexdigest()[:32],
+        "preprocessing": {name: value for name, value in vars(extractor.recipe).items() if name != "backbone"},
+        "videos": data.fingerprint,
+        "window": options.window,
+        "hop": options.hop or (options.window and options.window / 2),
+    }
+
+
+def _require_same(out: Path, settings: dict[str, Any], files: list[Path]) -> None:
+    """Raise unless what the folder holds under our names was made in the same way."""
+    path = out / _SETTINGS
+    if not path.exists():
+        for file in filter(Path.exists, files):
+            raise sv.InputError(f"train.extract has no record of writing {file}. Choose another --out.")
+        return
+    try:
+        before = dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError):
+        before = {}
+    if before.keys() != settings.keys():
+        raise sv.InputError(f"train.extract did not write {path}. Choose another --out.")
+    if differing := [name for name, value in json.loads(json.dumps(settings)).items() if value != before[name]]:
+        raise sv.InputError(f"The features in {out} differ in their {' and '.join(differing)}. Choose another --out.")
+
+
+@torch.no_grad()
+def _rows(extractor: _Extractor, loader: sv.Loader, ranks: job.Ranks) -> Iterator[NDArray[np.float32]]:
+    for batch in loader:
+        with ranks.autocast():
+            features = extractor.features(batch.outputs)
+        yield from features.float().cpu().numpy()
+
+
+def _save(
+    extractor: _Extractor, videos: sv.Dataset, files: list[Path], options: argparse.Namespace, ranks: job.Ranks
+) -> Iterator[None]:
+    """Write each video's file as soon as its last window is done, and yield."""
+    data, counts = windows_of(videos, options)
+    spans = zip(data.column("start"), data.column("end"), strict=True)
+    batch_size = options.batch_size or (32 if ranks.device.type == "cuda" else 4)
+    loading = {"batch_size": batch_size, "device": ranks.device, "workers": options.workers, "rank": 0, "world_size": 1}
+    with extractor.recipe.loader(data, TestView(), **loading) as loader:
+        rows = _rows(extractor, loader, ranks)
+        for path, count in zip(files, counts, strict=True):
+            features, (start, end) = (
+                np.stack(list(itertools.islice(rows, count))),
+                np.array(list(itertools.islice(spans, count))).T,
+            )
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as file:
+                np.savez(file, features=features, start=start, end=end)
+            yield
+
+
+def extract(options: argparse.Namespace) -> None:
+    out, lock = options.out, Lock(options.out / ".extracting.lock")
+    with job.join(options.device) as ranks, contextlib.ExitStack() as held:
+        data = open_dataset(options, None if options.split == "all" else options.split, options.fold)
+        extractor, files = (
+            _extractor(options, ranks.device),
+            [out / name for name in file_names(data.column("path").tolist())],
+        )
+        held.callback(lock.release)
+        if ranks.any(ranks.is_first and not lock.acquire())[0]:
+            raise sv.InputError(f"Another train.extract is writing to {out}. Wait for it, or choose another --out.")
+        _require_same(out, settings := _settings(extractor, data, options), files)
+        missing = (ranks.total(torch.tensor([file.exists() for file in files], dtype=torch.int32)) == 0).nonzero()[:, 0]
+        if ranks.is_first:
+            with replacing(out / _SETTINGS) as file:
+                file.write(json.dumps(settings, indent=2).encode())
+        ranks.any(False)  # No file is written before the settings that vouch for it.
+        own = missing[ranks.rank :: ranks.world_size].tolist()
+        with tqdm(total=len(own), unit=" videos", disable=not ranks.is_first) as bar:
+            for first in range(0, len(own), _VIDEOS_AT_ONCE):
+                rows = own[first : first + _VIDEOS_AT_ONCE]
+                for _ in _save(extractor, data.select(rows), [files[row] for row in rows], options, ranks):
+                    bar.update()
+        ranks.wait()
+        ranks.say(f"Saved the features of {len(missing):,} videos in {out}; {len(files) - len(missing):,} were there.")

@@ -1,0 +1,92 @@
+"""What a checkpoint makes of plain files, whole or window by window, as text or JSON."""
+
+import argparse
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+import streamvid as sv
+from streamvid.cli import printable
+from streamvid.labels import is_video, no_videos, walk
+from train.engine import ranks as job
+from train.marks import mark_for
+from train.options import windows_of
+from train.scoring import timeline
+from train.scoring.ensemble import Ensemble
+
+_FEW = 8  # For so few samples, starting workers takes longer than decoding.
+
+
+def _files(paths: Sequence[str]) -> list[str]:
+    """With each folder replaced by the videos below it, sorted."""
+    files = []
+    for path in paths:
+        if not (folder := Path(path)).is_dir():
+            files.append(path)
+        elif found := sorted(below + name for below, names in walk(folder) for name in names if is_video(name)):
+            files += [str(folder / name) for name in found]
+        else:
+            raise no_videos(folder)
+    return files
+
+
+def _guesses(ensemble: Ensemble, found: Mapping[str, Tensor], top: int) -> list[dict[str, Any]]:
+    """For each row, each head's likeliest classes."""
+    heads = {}
+    for head, values in found.items():
+        best, names = values.topk(min(top, values.shape[1])), ensemble.class_names(head)
+        heads[head] = [
+            [{"name": names[i], "probability": p} for p, i in zip(*row, strict=True)]
+            for row in zip(best.values.tolist(), best.indices.tolist(), strict=True)
+        ]
+    return [dict(zip(heads, row, strict=True)) for row in zip(*heads.values(), strict=True)]
+
+
+def _lines(result: dict[str, Any], heads: Sequence[str]) -> list[str]:
+    if "segments" in result:
+        return [
+            f"{timeline.clock(one['start'])} to {timeline.clock(one['end'])}  {one['name']} {one['probability']:.3f}"
+            for one in result["segments"]
+        ]
+    return [
+        f"{head}: " + ", ".join(f"{one['name']} {one['probability']:.3f}" for one in result[head]) for head in heads
+    ]
+
+
+def predict(options: argparse.Namespace) -> None:
+    files = _files(options.videos)
+    if options.plot and not options.window:
+        raise sv.InputError("--plot draws a timeline, which needs --window SECONDS.")
+    if options.plot and len(files) > timeline.MAX_DRAWN_VIDEOS:
+        raise sv.InputError(f"--plot draws up to {timeline.MAX_DRAWN_VIDEOS} videos, not {len(files):,}. Name fewer.")
+    mark = options.plot and mark_for(options.plot, "predict", "plot")
+    data, counts = windows_of(sv.Dataset.of_files(files), options)
+    with job.join(options.device) as ranks:
+        ensemble = Ensemble([options.checkpoint], ranks)
+        workers = 0 if options.workers is None and len(data) <= _FEW else options.workers
+        found = ensemble.probabilities(data, clips=options.clips, crops=options.crops, workers=workers)
+    if not ranks.is_first:
+        return
+    guesses, heads = _guesses(ensemble, found, options.top), list(found)
+    if options.window:
+        starts, ends = data.column("start"), data.column("end")
+        names, results, lines, first = ensemble.class_names(heads[-1]), [], [], 0
+        for file, count in zip(files, counts, strict=True):
+            rows = slice(first, first := first + count)
+            lines.append(
+                line := timeline.Timeline(file, starts[rows], ends[rows], found[heads[-1]][rows].numpy(), names)
+            )
+            spans = zip(line.starts.tolist(), line.ends.tolist(), guesses[rows], strict=True)
+            windows = [{"start": start, "end": end, **guess} for start, end, guess in spans]
+            results.append({"video": file, "segments": [one._asdict() for one in line.segments()], "windows": windows})
+    else:
+        results = [{"video": file, **guess} for file, guess in zip(files, guesses, strict=True)]
+    if options.json:
+        print(json.dumps(results, indent=2))
+    for result in [] if options.json else results:
+        print(*map(printable, [result["video"], *_lines(result, heads)]), sep="\n  ")
+    if options.plot:
+        timeline.draw(lines, options.plot, mark=mark)
