@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import commands, gpu, kernels, loading, report, scale, sources, studies
+from benchmarks import commands, gpu, kernels, learning, loading, report, scale, sources, studies
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Row, cores
 from streamvid import InputError, cli, resolve_device
@@ -23,6 +23,7 @@ HEADLINE: list[Suite] = [
 ON_ONE_CORE: list[Suite] = [*HEADLINE, kernels.op_sizes, loading.video_kinds, sources.remote, sources.foreign]
 SPEED: list[Suite] = [*ON_ONE_CORE, commands.packing, scale.scale, commands.commands]
 STUDIES: list[Suite] = [studies.operator, studies.bursts, studies.features, studies.streams_table, studies.chunks_table]
+STUDIES += [learning.finetune, learning.paper_fits]
 SUITES = {suite.__name__: suite for suite in SPEED + STUDIES}
 
 

@@ -1,17 +1,26 @@
 """What the recipes learn, and how soon."""
 
 import dataclasses
+import itertools
+import json
+import os
+import statistics
+import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import torch
 
 import streamvid as sv
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Row
+from train import synthetic
 from train.engine.ranks import Ranks
 from train.engine.stepper import Stepper
+from train.models.backbone import Backbone
 from train.recipes import presets_of
+from train.recipes.finetune import PRESETS as FINETUNE
 
 _FIT_BATCH = 4
 _FIT_PASSES = 60
@@ -47,3 +56,49 @@ def paper_fits(inputs: Inputs) -> Iterator[Row]:
     data = sv.Dataset(inputs.shards(inputs.action_folder), "train")
     for name in "chunks", "tcdc":
         yield Row(f"The paper preset of {name}, at full size", note=_fit(name, data))
+
+
+def _command(module: str, *arguments: object) -> str:
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def _finetuned(shards: Path, seed: int) -> tuple[float, float, float]:
+    """Top-1 on the test split, and the seconds on the clock and of the processors for training and testing."""
+    out, before = shards.with_name(f"{shards.name}-finetune-{seed}"), os.times()
+    _command("train.run", "--stream", shards, "--recipe", "finetune", "--seed", seed, "--out", out, "--device", "cpu")
+    report = json.loads(_command("train.evaluate", out, "--stream", shards, "--json", "--device", "cpu"))
+    after = os.times()
+    return report["top1"], after.elapsed - before.elapsed, sum(after[2:4]) - sum(before[2:4])
+
+
+def timeline_errors(run: Path, files: Sequence[Path], joined: Path) -> str:
+    """Join clips, and say how far from each join the timeline changes from the one's class to the next's."""
+    clips = [sv.Video(file).read(slice(0, 150), size=(240, 320)).permute(0, 2, 3, 1).contiguous() for file in files]
+    synthetic.encode(joined, torch.cat(clips).numpy(), fps=25)
+    (result,) = json.loads(_command("train.predict", run, joined, "--window", 2, "--hop", 1, "--json"))
+    changes = {(a["name"], b["name"]): b["start"] for a, b in itertools.pairwise(result["segments"])}
+    joins = zip(
+        itertools.pairwise(file.parent.name for file in files), itertools.accumulate(map(len, clips)), strict=False
+    )
+    errors = [abs(changes[pair] - frames / 25) for pair, frames in joins if pair in changes]
+    return (
+        f"{len(errors)} of {len(files) - 1} joins found, among {len(changes)} changes; "
+        f"at most {max(errors, default=0):.1f} s off"
+    )
+
+
+def finetune(inputs: Inputs) -> Iterator[Row]:
+    Backbone.pretrained(FINETUNE["small"].backbone)  # The download is not timed.
+    synthetic.write_action_clips(motions := inputs.scratch / "motions")
+    for name, folder, seeds in ("the action clips", inputs.action_folder, 3), ("generated motions", motions, 1):
+        top1, clock, processor = zip(*(_finetuned(inputs.shards(folder), seed) for seed in range(seeds)), strict=True)
+        note = (
+            f"top-1 {statistics.mean(top1):.1%} ({', '.join(f'{one:.1%}' for one in top1)}); training and testing "
+            f"take {statistics.median(clock):.0f} s, and {statistics.median(processor):.0f} s of processor time"
+        )
+        yield Row(f"`finetune` with defaults, on {name}", note=note)
+    shards = inputs.shards(inputs.action_folder)
+    run, files = shards.with_name(f"{shards.name}-finetune-0"), sorted(inputs.action_folder.glob("*/*_g01_*"))
+    note = timeline_errors(run, files, inputs.scratch / "joined.mp4")
+    yield Row("Its timeline of one test clip of each class, with windows of 2 s and a hop of 1 s", note=note)

@@ -1,3 +1,5 @@
+import argparse
+
 import cv2
 import numpy as np
 import pytest
@@ -234,6 +236,16 @@ def test_d2net_runs_under_fp32_precision_and_leaves_it_alone(tmp_path, trunk_wei
     finally:
         torch.backends.fp32_precision = "none"
     assert torch.backends.cudnn.allow_tf32
+
+
+def test_d2net_reads_a_checkpoint_of_the_authors_training_script(tmp_path, trunk_weights):
+    weights = {f"dense_feature_extraction.model.{key}": value for key, value in trunk_weights.items()}
+    saved = {"args": argparse.Namespace(lr=1e-3), "model": weights, "train_loss_history": [np.mean([1.0, 2.0])]}
+    torch.save(saved, tmp_path / "d2.01.pth", _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(ops.D2Net(tmp_path / "d2.01.pth").trunk.state_dict(), trunk_weights)
+    torch.save(saved | {"args": argparse.Namespace(run=print)}, tmp_path / "code.pth")
+    with pytest.raises(ValueError, match="not a file of weights"):
+        ops.D2Net(tmp_path / "code.pth")
 
 
 def test_d2net_names_a_file_that_is_not_weights(tmp_path):

@@ -57,7 +57,7 @@ def test_many_shot_classes_equal_the_official_lists(real_data):
 
 
 def test_precision_and_recall_cover_the_many_shot_classes_that_occur():
-    found = metrics.precision_and_recall(torch.eye(4)[[0, 0, 0, 1, 1]], torch.tensor([0, 1, 3, 1, -1]), [0, 1, 2])
+    found = metrics.precision_and_recall(torch.tensor([0, 0, 0, 1, 1]), torch.tensor([0, 1, 3, 1, -1]), [0, 1, 2])
     assert found == pytest.approx({"precision": (1 / 3 + 1) / 2, "recall": (1 + 1 / 2) / 2})
 
 
@@ -81,11 +81,13 @@ def test_from_recordings_to_a_submission(tmp_path, key, tests, files, verbs):
     assert "Recipe chunks" in succeeds(run.main, *stream, "--preset", "small", "--epochs", 1, "--out", best.parent)
     quick = [best, *stream, "--clips", 1, "--crops", 1]
     report = json.loads(succeeds(evaluate.main, *quick, "--split", "val", "--json"))
-    assert report["top1"] == report["action"]["top1"] and report["action"]["top5"] == 1 and "recall" in report["verb"]
+    assert report["top1"] == report["action"]["top1"] and "recall" in report["verb"]
+    assert ("tail_top1" in report["noun"]) == (key != "uid")
     assert "has no labels" in fails(evaluate.main, *quick)
     assert "action:" in succeeds(predict.main, best, tmp_path / "P00_01.MP4", "--clips", 1)
 
-    succeeds(evaluate.main, *quick, "--submission", tmp_path / "entry.zip")
+    assert "test ids in" in fails(evaluate.main, *quick, "--submission", tmp_path / "entry.zip")
+    succeeds(evaluate.main, *quick, "--submission", tmp_path / "entry.zip", "--allow-partial")
     with zipfile.ZipFile(tmp_path / "entry.zip") as archive:
         assert archive.namelist() == files
         for number, entry in enumerate((json.loads(archive.read(name)) for name in files), 2):

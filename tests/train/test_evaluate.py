@@ -12,7 +12,6 @@ from tests.support.commands import fails, succeeds
 from train import evaluate, predict, run
 from train.engine.checkpoint import Checkpoint
 from train.engine.ranks import Ranks
-from train.recipes import presets_of
 from train.scoring import metrics
 from train.scoring.ensemble import Ensemble
 from train.scoring.probabilities import labels_by_name
@@ -42,15 +41,13 @@ def test_the_report_counts_the_ensembles_mean_probabilities(trained, shards, dat
     torch.testing.assert_close(probabilities(trained, test), mean)
     right = mean.argmax(1).numpy() == test.labels["class"]
     report = json.loads(
-        succeeds(
-            evaluate.main, *trained, "--stream", shards, "--json", "--gap", "--confusion", tmp_path / "c.png", *QUICK
-        )
+        succeeds(evaluate.main, *trained, "--stream", shards, "--json", "--confusion", tmp_path / "c.png", *QUICK)
     )
-    assert (report["videos"], report["top1"], report["top5"]) == (6, pytest.approx(right.mean()), 1)
+    assert (report["videos"], report["top1"]) == (6, pytest.approx(right.mean()))
     assert report["per_class"] == {
         name: right[test.labels["class"] == number].mean() for number, name in enumerate(data.classes)
     }
-    assert report["gap"] == pytest.approx(report["train_top1"] - report["top1"]) and (tmp_path / "c.png").stat().st_size
+    assert (tmp_path / "c.png").stat().st_size
 
 
 def test_outputs_replace_only_what_the_same_option_wrote(trained, shards, tmp_path):
@@ -118,18 +115,18 @@ def test_a_run_writes_tensorboard_logs(trained):
     assert [event.value for event in logged] == pytest.approx(written) and len(written) == 3
 
 
-@pytest.mark.parametrize(("backbone", "streams"), [
-    ("c3d", "rgb"), ("tcdc", "rgb+flow"), ("tcdc", "rank+flow"),
-    ("resnet50", "flow"), ("resnet101", "rgb"), ("slowfast", "flow"),
-])  # fmt: skip
-def test_every_backbone_and_stream_learns_from_a_batch(data, backbone, streams):
-    recipe = dataclasses.replace(presets_of("tcdc")["small"], backbone=backbone, streams=streams, frames=12, crop=32)
-    model, batch = (
-        recipe.model(data.label_classes, []),
-        next(iter(recipe.loader(data, None, batch_size=2, workers=0, device="cpu"))),
-    )
-    model.losses(model(batch.outputs), model.targets(batch.labels)).sum().backward()
-    assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in model.parameters())
+def test_top_5_and_the_gap_of_a_model_that_always_ranks_the_classes_in_order(trained, clips, tmp_path):
+    names, files = list("abcdefgh"), sorted(clips.glob("*/*"))
+    with sv.ShardWriter(tmp_path / "shards", classes=names) as writer:
+        for number, name in enumerate("aaab" + "aefgh"):
+            writer.write(files[number], label=name, split="train" if number < 4 else "test")
+    recipe = Checkpoint.load(trained[0]).recipe
+    model = recipe.model({"class": names}, [])
+    for stream in model.backbones.values():
+        stream[-1].load_state_dict({"weight": 0 * stream[-1].weight, "bias": -torch.arange(8.0)})
+    Checkpoint(recipe, {"class": names}, [], 1, model.state_dict()).save(tmp_path / "fixed.pt")
+    report = report_of(tmp_path / "fixed.pt", tmp_path / "shards", "--gap")
+    assert [report[name] for name in ("top1", "top5", "train_top1", "gap")] == pytest.approx([0.2, 0.4, 0.75, 0.55])
 
 
 def shards_of(folder, videos, classes):

@@ -68,7 +68,7 @@ PRESETS = {
     # Chosen by cross-validation over UCF101's training groups.
     "small": Finetune(
         preset="small", backbone="convnext_tiny.in12k_ft_in1k", frames=4, frozen=True, epochs=10, batch_size=32,
-        optimizer="sgd", lr=0.05, weight_decay=3e-3, test_clips=1, test_crops=1,
+        optimizer="sgd", lr=0.05, weight_decay=1e-3, test_clips=1, test_crops=1,
     ),
     "full": Finetune(
         preset="full", backbone="convnext_base.fb_in22k_ft_in1k", frames=8, frozen=False, epochs=20, batch_size=16,

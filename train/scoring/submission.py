@@ -14,18 +14,18 @@ from train.engine.checkpoint import Checkpoint
 from train.scoring.epic import NEWER, OLDER
 
 _ACTIONS = 100  # The server wants exactly this many. Without them it would form the product itself, with no prior.
-_TEST_IDS = {OLDER: {"seen": 8_047, "unseen": 2_929}, NEWER: {"test": 13_092}}  # In each file of an entry.
+TEST_IDS = {OLDER: {"seen": 8_047, "unseen": 2_929}, NEWER: {"test": 13_092}}  # In each file of an entry.
 _PRETRAINING_LEVELS = {"": 0, "images": 1, "videos": 2}
 
 
 def places(data: sv.Dataset, *, allow_partial: bool) -> list[tuple[str, str]]:
     """Each row's file and id. Raises unless they are the whole test set."""
-    if data.name not in _TEST_IDS:
+    if data.name not in TEST_IDS:
         raise sv.InputError(f"--submission needs EPIC-KITCHENS shards, and these hold {data.name}.")
     metadata = (data.describe(row)["metadata"] for row in range(len(data)))
     found = [(one.get("test_set", "seen") if data.name == OLDER else "test", one["id"]) for one in metadata]
     counts = Counter(name for name, _ in set(found))
-    for name, wanted in _TEST_IDS[data.name].items():
+    for name, wanted in TEST_IDS[data.name].items():
         if counts[name] != wanted and not allow_partial:
             raise sv.InputError(
                 f"The server wants all {wanted:,} test ids in {name}.json, and these videos have {counts[name]:,}. "
