@@ -8,6 +8,8 @@ from streamvid.errors import InputError, ShardError, StateError, StreamvidError,
 if TYPE_CHECKING:
     from streamvid import ops, transforms
     from streamvid.data.dataset import Dataset
+    from streamvid.data.mixing import mix
+    from streamvid.data.video import Video
     from streamvid.data.writer import ShardWriter
     from streamvid.loading.batch import Batch
     from streamvid.loading.loader import Loader
@@ -33,7 +35,9 @@ __all__ = [
     "StateError",
     "Storage",
     "StreamvidError",
+    "Video",
     "VideoError",
+    "mix",
     "ops",
     "resolve_device",
     "transforms",
@@ -47,6 +51,8 @@ _HOMES = {
     "ShardWriter": "data.writer",
     "Stages": "loading.stages",
     "Storage": "storage",
+    "Video": "data.video",
+    "mix": "data.mixing",
     "resolve_device": "loading.process",
 }
 

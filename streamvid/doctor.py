@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from streamvid import __version__, ops
 from streamvid import transforms as T
 from streamvid.data.dataset import Dataset
-from streamvid.errors import StreamvidError
+from streamvid.errors import StreamvidError, naming
 from streamvid.loading.collator import Collator
 from streamvid.loading.decoder import FETCHED_AHEAD
 from streamvid.loading.items import Item
@@ -71,15 +71,15 @@ def _find_limit(data: Dataset, device: torch.device) -> None:
     sampler, size, crop = (Bursts(8, 6), 256, T.RandomCrop(224)) if ego else (Segments(16), 128, T.CornerCrop(112))
     collator = Collator(sampler, size=size, transforms=[crop], outputs=outputs, shuffle=True)
     samples = next(Plan(len(data), _SAMPLES, shuffle=True, seed=time.time_ns()).steps(0)).samples
-    decoder, items = collator.decoder(device), [Item(row, 0, n, data.location(n)) for row, n in enumerate(samples)]
+    decoder, items = collator.decoder(device), [Item.of(data, row, 0, n, n) for row, n in enumerate(samples)]
 
     def derive() -> None:
         collator.collate(collator.send(groups, device), {})
 
     def read() -> None:
         for item in items:
-            with item.noting_failure():
-                decoder.open(item)[1].prefetched()
+            with naming(item.location):
+                decoder.fetch([item])
 
     reading, _ = _timed(read, device)
     groups = decoder(items)

@@ -1,8 +1,9 @@
 """The errors that bad input raises, and checks of arguments. Their messages are written for the user."""
 
+import contextlib
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 
@@ -46,6 +47,17 @@ class VideoError(StreamvidError):
 
 class StateError(StreamvidError):
     """A saved loader state or checkpoint does not fit what it is loaded into, or an iterator is stale."""
+
+
+@contextlib.contextmanager
+def naming(video: Any) -> Iterator[None]:
+    """Put `video.name` before the errors that only give a cause."""
+    try:
+        yield
+    except VideoError as error:
+        raise VideoError(f"{video.name} cannot be decoded: {error}.") from None
+    except InputError as error:
+        raise type(error)(f"{video.name}: {str(error).rstrip('.')}.") from None
 
 
 def _shown(value: object) -> str:

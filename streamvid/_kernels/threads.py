@@ -53,12 +53,12 @@ def in_chunks(work: Callable[[slice], Result], count: int, max_items: int, *, th
     return [work(slice(start, start + max_items)) for start in range(0, count, max_items)]
 
 
-def take(values: Tensor, rows: Tensor) -> Tensor:
+def take(values: Tensor, rows: Tensor, out: Tensor | None = None) -> Tensor:
     """`values[rows]`, for rows in range. On the CPU it leaves torch's threads asleep, as they would slow ours."""
     if values.device.type != "cpu" or values.dtype not in (torch.uint8, torch.float32) or values.requires_grad:
-        return values.index_select(0, rows)
+        return torch.index_select(values, 0, rows, out=out)
     source, places = values.contiguous().numpy(), rows.numpy()
-    out = np.empty((len(places), *source.shape[1:]), source.dtype)
+    taken = np.empty((len(places), *source.shape[1:]), source.dtype) if out is None else out.numpy()
     # In its default mode, NumPy would write to a buffer first.
-    in_threads(lambda part: source.take(places[part], 0, out[part], "clip"), len(places))
-    return torch.from_numpy(out)
+    in_threads(lambda part: source.take(places[part], 0, taken[part], "clip"), len(places))
+    return torch.from_numpy(taken)

@@ -1,33 +1,68 @@
-"""A set of packed videos and their labels."""
+"""A table of videos, or spans of them, with labels and fields."""
 
 import functools
 import hashlib
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from streamvid import shards as shard_format
-from streamvid.errors import InputIndexError, InputKeyError, ShardError, require_type, require_whole
-from streamvid.shards import Index, Location, foreign
-from streamvid.shards.index import NUMBER_COLUMNS
+from streamvid.data import spans
+from streamvid.data import weights as weighting
+from streamvid.data.annotating import annotated
+from streamvid.data.fields import RowFields, unknown
+from streamvid.data.rows import WHOLE, Rows, require_few_enough
+from streamvid.data.values import objects
+from streamvid.errors import (
+    InputError,
+    InputIndexError,
+    InputKeyError,
+    InputTypeError,
+    ShardError,
+    require_above_zero,
+    require_one_of,
+    require_positive,
+    require_type,
+    require_whole,
+)
+from streamvid.shards import Location, foreign
 from streamvid.storage import Patterns, Storage
 from streamvid.storage.patterns import as_list
 
+if TYPE_CHECKING:
+    from streamvid.data.video import Video
+
+_COLUMNS = ("path", "split", "seconds", "frames", "height", "width", "start", "end")
+
 
 class Dataset:
-    """The videos of some shards. Opening it reads their indexes and decodes nothing.
+    """A table of rows: each is a video or a span of one, with labels and fields. Opening it decodes nothing.
 
-    `shards` is a pattern (`<000..099>`, `{000..099}` or a glob), a folder of shards or of plain videos, or a list of
-    these. Shards may be URLs, reached as `storage` says, and may come from any WebDataset writer. `split` is a
-    name such as "train", "val" or "test", several names, or None for everything. `fold` chooses among the
-    official splits of a dataset that has several, counting from 1. HDR videos are tone-mapped to BT.709, unless
-    `tone_map` is false; loaders then give their stored values.
+    `select`, `annotate`, `windows` and `weighted` each return another dataset, and leave this one as it is.
+
+    Args:
+        shards: A pattern (`<000..099>`, `{000..099}` or a glob), a folder of shards or of plain videos, a video, or
+            a list of these. Shards may be URLs, and may come from any WebDataset writer.
+        split: A name such as "train", "val" or "test", several names, or None for everything.
+        fold: Which of the official splits of a dataset that has several, counting from 1.
+        storage: How URLs are reached and cached.
+        tone_map: Whether HDR videos are tone-mapped to BT.709. If not, loaders give their stored values.
+
+    Raises:
+        ShardError: A shard is missing or damaged, or the split has no videos.
+
+    Example:
+        >>> data = sv.Dataset("shards", split="train")
+        >>> long = data.select(data.column("seconds") > 0.1)
+        >>> long[0].read([0, 1], size=(32, 32)).shape
+        torch.Size([2, 3, 32, 32])
     """
 
-    tone_map = True
+    rows: Rows
 
     def __init__(
         self,
@@ -38,138 +73,314 @@ class Dataset:
         storage: Storage = Storage(),
         tone_map: bool = True,
     ) -> None:
+        if isinstance(shards, Mapping):
+            raise InputTypeError(
+                "A Dataset takes no weights. Use sv.mix([sv.Dataset(a), sv.Dataset(b)], shares=[...])."
+            )
         require_type(Storage, "an sv.Storage", storage=storage)
         require_whole(fold=fold)
+        indexes = shard_format.read_indexes(shards, storage)
+        if not 1 <= fold <= (folds := max(1, *(len(index.splits) for index in indexes))):
+            where = indexes[0].file.name
+            raise ShardError(f"The shards at {where} have {folds} fold(s) of splits, so fold {fold} does not exist.")
         self.tone_map = tone_map
-        self._indexes, self._fold = shard_format.read_indexes(shards, storage), fold
-        folds = max(1, *(len(index.splits) for index in self._indexes))
-        if not 1 <= fold <= folds:
-            raise ShardError(f"{self._where()} have {folds} fold(s) of splits, so fold {fold} does not exist.")
-        self._select(split)
+        self._show(Rows.of(indexes, fold), split)
 
-    def _where(self) -> str:
-        return f"The shards at {self._indexes[0].file.name}"
-
-    def _select(self, split: str | Sequence[str] | None) -> None:
+    def _show(self, table: Rows, split: str | Sequence[str] | None) -> None:
+        """Be these splits of a table. The rest is kept for `subset`."""
         names: Any = None if split is None else list(split) if isinstance(split, list | tuple | set) else [split]
+        self._table, self._names, first = table, names, table.videos.indexes[0]
         for name in names or []:
             require_type(str, "a name or a list of names", split=name)
-            if not self.splits and not self._indexes[0].stamp:
+            if (table.splits == name.encode(errors="surrogatepass")).any() and name:
+                continue
+            if not self.splits and not first.stamp:
                 raise ShardError(
                     f"Plain videos have no split {name!r} unless a folder is named so. "
                     "Pack them, which makes splits: python -m shards_tool pack FOLDER"
                 )
-            if name not in self.splits:
-                known = ", ".join(f"{other} ({count})" for other, count in self.splits.items()) or "none"
-                raise ShardError(f"{self._where()} have no videos in the split {name!r}. Their splits: {known}.")
-        wanted = [name.encode() for name in names or []]
-        self._rows = [
-            np.arange(len(index)) if names is None else np.flatnonzero(np.isin(index.splits_in(self._fold), wanted))
-            for index in self._indexes
-        ]
-        self._ends = np.cumsum([len(rows) for rows in self._rows])
+            known = ", ".join(f"{other} ({count})" for other, count in self.splits.items()) or "none"
+            where = "The shards" if len(table) == len(table.videos) else "These rows of the shards"
+            raise ShardError(
+                f"{where} at {first.file.name} have no videos in the split {name!r}. Their splits: {known}."
+            )
+        wanted = [name.encode(errors="surrogatepass") for name in names or []]
+        self.rows = table if names is None else table.take(np.isin(table.splits, wanted))
         self.split = None if names is None else "+".join(names)
         if not len(self):
-            raise ShardError(f"{self._where()} hold no videos.")
+            raise ShardError(f"The shards at {first.file.name} hold no videos.")
+        if self.rows.weights is not None and not self.rows.weights.any():
+            raise InputError("The weights of these rows are all zero, so there is nothing to draw.")
 
     @classmethod
-    def _of(cls, indexes: list[Index], split: str | Sequence[str] | None, fold: int) -> "Dataset":
+    def _of(cls, table: Rows, split: str | Sequence[str] | None, tone_map: bool) -> "Dataset":
         data = cls.__new__(cls)
-        data._indexes, data._fold = indexes, fold
-        data._select(split)
+        data.tone_map = tone_map
+        data._show(table, split)
+        return data
+
+    def with_rows(self, rows: Rows, split: str | None) -> "Dataset":
+        """For the operations that shape a dataset. `split` is what the result is called in states and reports."""
+        if not len(rows):
+            raise InputError("That leaves the dataset with no rows.")
+        data = self._of(rows, None, self.tone_map)
+        data.split = split
         return data
 
     @classmethod
     def of_files(cls, paths: Sequence[str | os.PathLike[str]]) -> "Dataset":
         """Plain video files with no labels. Their names are never taken for patterns."""
-        return cls._of([foreign.index_files(as_list(paths), Storage())], None, 1)
+        return cls._of(Rows.of([foreign.index_files(as_list(paths), Storage())], 1), None, True)
 
     def subset(self, split: str | Sequence[str] | None) -> "Dataset":
-        """Another split of the same shards, without reading them again."""
-        other = self._of(self._indexes, split, self._fold)
-        other.tone_map = self.tone_map
-        return other
+        """Another split, without reading the shards again.
+
+        Annotations carry over. After `select`, `windows`, `weighted` or `mix`, it chooses among the resulting rows.
+        """
+        return self._of(self._table, split, self.tone_map)
+
+    def select(self, rows: ArrayLike | slice) -> "Dataset":
+        """Some of the rows.
+
+        Args:
+            rows: Indices, in any order and with repeats; a mask with one flag for each row; or a slice.
+
+        Raises:
+            InputError: An index is out of range, a mask has another length, or no row is left.
+
+        Example:
+            >>> len(sv.Dataset("shards").select([3, 0, 0]))
+            3
+        """
+        count = len(self)
+        try:
+            chosen = np.arange(count)[rows] if isinstance(rows, slice) else np.asarray(rows)
+        except (ValueError, TypeError, RuntimeError):
+            chosen = np.array(None)
+        if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "biu"):
+            raise InputTypeError("select takes a list of indices, or a mask such as data.column('seconds') > 2.")
+        if chosen.dtype == bool and len(chosen) != count:
+            raise InputError(f"The mask has {len(chosen):,} flags, and the dataset {count:,} rows.")
+        if chosen.dtype != bool:
+            require_few_enough(len(chosen))
+            for number in chosen[(chosen < -count) | (chosen >= count)][:1]:
+                self._checked(number)
+            chosen = chosen.astype(np.int64, copy=False)
+        return self.with_rows(self.rows.take(chosen), self.split)
+
+    def annotate(self, file: str | os.PathLike[str], *, only: bool = False) -> "Dataset":
+        """With the fields, labels, splits and spans of a list. Nothing is packed again.
+
+        Args:
+            file: CSV or JSON Lines, whose `path` names each row's video. `label` and `split` replace the stored ones.
+                `start` and `end`, in seconds, make a span. All other columns are fields. A video that is listed
+                several times becomes several rows.
+            only: Whether to leave out the videos that the list does not name.
+
+        Raises:
+            InputError: The list names no video of the dataset, contradicts itself, or has a span past a video's end.
+
+        Example:
+            >>> data = sv.Dataset("shards")
+            >>> _ = Path("notes.csv").write_text(f"path,score\\n{data[0].path},0.5\\n")
+            >>> data.annotate("notes.csv").column("score")[:2]
+            array([0.5, nan])
+        """
+        require_type(str | os.PathLike, "the path of a CSV or JSON Lines file", file=file)
+        table = annotated(self._table, Path(file), only=bool(only))
+        if self._names is None:
+            return self.with_rows(table, self.split)
+        return self._of(table, self._names, self.tone_map)
+
+    def windows(
+        self, length: float, hop: float | None = None, *, unit: Literal["frames", "seconds"] = "frames"
+    ) -> "Dataset":
+        """Each row as spans that slide along it. The last is moved back to end with the row.
+
+        Args:
+            length: Of a window. A shorter row gives one window.
+            hop: From one window's start to the next. The default is `length`.
+            unit: What both count.
+
+        Raises:
+            InputError: `length` or `hop` is not positive, or not whole while it counts frames.
+
+        Example:
+            >>> sv.Dataset("shards").select([0]).windows(4, hop=3).column("frames")
+            array([4, 4, 4])
+        """
+        require_one_of(("frames", "seconds"), unit=unit)
+        hop = length if hop is None else hop
+        if unit == "frames":
+            require_positive(length=length, hop=hop)
+            return self.with_rows(spans.frame_windows(self.rows, int(length), int(hop)), self.split)
+        require_above_zero(1e12, length=length, hop=hop)
+        return self.with_rows(spans.second_windows(self.rows, length, hop), self.split)
+
+    def weighted(self, weights: ArrayLike | Literal["balanced"], size: int | None = None) -> "Dataset":
+        """The same rows, which come in an epoch as often as their weights say.
+
+        Args:
+            weights: One number for each row, or "balanced" to give all classes equal shares. They multiply any
+                that the rows have already.
+            size: The samples in an epoch. The default leaves it as it is.
+
+        Raises:
+            InputError: A weight is negative or missing, or all are zero.
+
+        Example:
+            >>> sv.Dataset("shards").weighted("balanced", size=1000).epoch_size
+            1000
+        """
+        return self.with_rows(weighting.weighted(self.rows, weights, size), self.split)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, number: int) -> "Video":
+        """One row, to read frames from."""
+        from streamvid.data.video import Video  # It imports torch, which packing does without.
+
+        if isinstance(number, slice | list) or np.ndim(number):
+            raise InputTypeError("data[i] takes one number. For several rows, use data.select(rows).")
+        return Video.of_row(self, self._checked(number))
+
+    def __repr__(self) -> str:
+        kind = "videos" if self.rows.spans is None else "spans"
+        weights = "" if self.rows.weights is None else f", {self.epoch_size} samples an epoch"
+        return f"Dataset({len(self)} {kind} in {len(self.rows.videos.indexes)} shards, split={self.split!r}{weights})"
+
+    @property
+    def epoch_size(self) -> int:
+        """The samples in an epoch: the number of rows, unless `weighted` or `mix` was given a size."""
+        return self.rows.epoch_size
 
     @property
     def is_remote(self) -> bool:
-        return any(index.file.is_remote for index in self._indexes)
+        return self.rows.videos.is_remote
 
     @property
     def absent_shards(self) -> int:
         """How many shards were packed with these, but are not among them."""
-        stamps = [index.stamp for index in self._indexes if index.stamp]
+        stamps = {index.stamp for index in self.rows.videos.indexes if index.stamp}
         return sum({stamp.set_id: stamp.shards for stamp in stamps}.values()) - len(stamps)
-
-    def __len__(self) -> int:
-        return int(self._ends[-1])
-
-    def __repr__(self) -> str:
-        return f"Dataset({len(self)} videos in {len(self._indexes)} shards, split={self.split!r})"
 
     @property
     def name(self) -> str:
         """The kind of dataset that was packed, such as "ucf101"."""
-        return self._indexes[0].dataset
+        return self.rows.videos.indexes[0].dataset
 
     @property
     def label_classes(self) -> dict[str, list[str]]:
         """The class names of each label, such as "class", or "verb" and "noun"."""
-        return self._indexes[0].classes
+        return self.rows.classes
 
     @property
     def classes(self) -> list[str]:
         """The class names of the label "class", in the order of their numbers. Empty without that label."""
         return self.label_classes.get("class", [])
 
+    @property
+    def labels(self) -> dict[str, NDArray[np.int32]]:
+        """Every row's class number under each label; -1 where it has none."""
+        return self.rows.labels
+
     @functools.cached_property
     def splits(self) -> dict[str, int]:
-        """How many videos the shards hold in each split of this fold."""
-        names, counts = np.unique(np.concatenate([i.splits_in(self._fold) for i in self._indexes]), return_counts=True)
+        """How many rows `subset` finds in each split."""
+        names, counts = np.unique(self._table.splits, return_counts=True)
         return {name.decode(): int(count) for name, count in zip(names, counts, strict=True) if name}
 
-    def _gather(self, columns: list[NDArray[Any]]) -> NDArray[Any]:
-        return np.concatenate([column[rows] for column, rows in zip(columns, self._rows, strict=True)])
-
     @functools.cached_property
-    def labels(self) -> dict[str, NDArray[np.int32]]:
-        """Every video's class number under each label; -1 where it has none."""
-        return {name: self._gather([index.labels[name] for index in self._indexes]) for name in self.label_classes}
+    def row_fields(self) -> RowFields:
+        return RowFields(self.rows)
 
-    def column(self, name: str) -> NDArray[np.int64]:
-        """Every video's "frames", "milliseconds", "height", "width" or "video_size" in bytes; 0 if unknown."""
-        if not isinstance(name, str) or name not in NUMBER_COLUMNS:
-            raise InputKeyError(f"The dataset has no column {name!r}.")
-        return self._gather([index.column(name) for index in self._indexes])
+    @property
+    def field_names(self) -> list[str]:
+        """The names that `column` and `batch.fields` take as fields."""
+        return list(self.row_fields.names)
+
+    def column(self, name: str) -> NDArray[Any]:
+        """An array with one value for each row.
+
+        Args:
+            name: A label, for its class numbers, with -1 for none. A field, for numbers with NaN for a missing one,
+                or else objects with None. Or "path", "split", "seconds", "frames", "height", "width", and a
+                span's "start" and "end" in seconds. Videos that were not packed are read once for their sizes.
+
+        Raises:
+            InputKeyError: There is no such column.
+
+        Example:
+            >>> data = sv.Dataset("shards")
+            >>> data.column("frames").shape == (len(data),)
+            True
+        """
+        rows = self.rows
+        require_type(str, "the name of a field or label", name=name)
+        if name in rows.labels:
+            return rows.labels[name].copy()
+        is_a_field = name in ("start", "end") and rows.spans is None and name in self.row_fields.names
+        if name not in _COLUMNS or is_a_field:
+            try:
+                return self.row_fields.values(name, np.arange(len(rows)))
+            except InputKeyError:
+                raise unknown("column", name, [*rows.labels, *self.row_fields.names, *_COLUMNS]) from None
+        if name in ("path", "split"):
+            if name == "path":
+                return objects(rows.videos.sources())[rows.ids]
+            return np.char.decode(rows.splits).astype(object)
+        if name in ("height", "width"):
+            return rows.videos.fact(name, rows.ids)
+        ranges = rows.frame_ranges() if name == "frames" else rows.second_ranges()
+        return ranges[:, ("start", "end").index(name)] if name in ("start", "end") else ranges[:, 1] - ranges[:, 0]
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """A hash of the videos and their order. It stays the same when the shards move."""
-        content = hashlib.sha256()
+        """A hash of the rows' videos, spans, order and weights. It stays the same when the shards move."""
+        rows, content = self.rows, hashlib.sha256()
         for name in ("video_size", "json_crc", "table_crc"):
-            content.update(self.column(name).astype("<i8").tobytes())
+            content.update(rows.videos.stored(name, rows.ids).astype("<i8").tobytes())
+        if rows.spans is not None:
+            content.update(b"spans" + rows.spans.astype("<i8").tobytes())
+        if rows.weights is not None:
+            content.update(f"weights {rows.epoch_size}".encode() + weighting.shares_of(rows).astype("<f4").tobytes())
         return content.hexdigest()[:32]
 
     @functools.cached_property
     def contents(self) -> NDArray[np.int64]:
-        """Two ids for every video, (videos, 2): of its stored bytes, and of the file that `pack` made it from.
+        """Two ids for every row, (rows, 2): of its video's stored bytes, and of the file that `pack` made that from.
 
         Copies share them, whatever they are called, and cuts of one recording share the second. Where the index
         has no ids, as in other programs' shards, a little of each video is read.
         """
-        return np.concatenate(list(map(shard_format.read_contents, self._indexes, self._rows)))
+        ids, uses = np.unique(self.rows.ids, return_inverse=True)
+        return self.rows.videos.contents(ids)[uses]
+
+    def _checked(self, number: Any) -> int:
+        require_whole(number=number)
+        if not -len(self) <= number < len(self):
+            raise InputIndexError(f"There is no row {number} among {len(self):,}: the index is out of range.")
+        return int(number) % len(self)
 
     def location(self, number: int) -> Location:
-        require_whole(number=number)
-        if not 0 <= number < len(self):
-            raise InputIndexError(f"There is no video {number} among {len(self)}.")
-        shard = int(self._ends.searchsorted(number, "right"))
-        return self._indexes[shard].location(self._rows[shard][number - self._ends[shard]])
+        """Where a row's video is stored."""
+        return self.rows.videos.location(self.rows.ids[self._checked(number)])
+
+    def span(self, number: int) -> slice:
+        """A row's frames among those of its video."""
+        if self.rows.spans is None:
+            return slice(0, None)
+        first, stop = self.rows.spans[self._checked(number)].tolist()
+        return slice(first, None if stop == WHOLE else stop)
 
     def describe(self, number: int) -> dict[str, Any]:
-        """One video's source, labels, class names and metadata."""
+        """One row's source, labels, class names and metadata."""
         description = shard_format.describe(self.location(number))
         labels = {name: int(column[number]) for name, column in self.labels.items() if column[number] >= 0}
+        listed = {name: self.row_fields.read(np.array([number]), name)[name][0] for name in self.rows.fields}
         return description | {
             "labels": labels,
             "classes": {name: self.label_classes[name][n] for name, n in labels.items()},
+            "metadata": description["metadata"] | listed,
         }

@@ -45,6 +45,7 @@ from streamvid.labels.text import (
     possible_paths,
     read_cells,
     read_table,
+    read_text,
     two_times,
     whole_number,
 )
@@ -87,6 +88,7 @@ __all__ = [
     "read_cells",
     "read_json_lines",
     "read_table",
+    "read_text",
     "shared_start",
     "splits_by_folders",
     "subfolders",

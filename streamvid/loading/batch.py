@@ -2,12 +2,16 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from streamvid.errors import InputKeyError
+from streamvid.loading.fields import Fields
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 IGNORED = -100  # The target that torch's losses leave out.
 
@@ -20,7 +24,8 @@ def _described(value: object) -> str:
 
 @dataclass(eq=False, repr=False)
 class Batch:
-    """`batch[name]` is an output. Outputs, `labels` and `valid` are on the loader's device, the rest on the host.
+    """`batch[name]` is an output. Outputs, `labels`, `valid`, `mask`, `matrices` and the numbers among `fields` are on
+    the loader's device, and the rest on the host. With views, all that has an entry for each clip starts (B, V).
 
     `model(**batch)` passes the outputs by the names that you gave them and, if the videos have any, `labels`. That
     is `batch["labels"]`: the class numbers of the one label, or a dict for several, with -100 where a sample has no
@@ -32,8 +37,11 @@ class Batch:
     valid: Tensor  # bool (B,); False for a stand-in for a bad video, or a repeat that fills a rank's last batch.
     sources: list[str]  # Each video's path below the packed folder.
     indices: Tensor  # int64 (B,): numbers in the dataset.
-    frame_indices: Tensor  # int64 (B, T); -1 pads the shorter videos of EveryFrame.
+    frame_indices: Tensor  # int64 (B, T), from the video's start; -1 pads the shorter videos of EveryFrame.
     timestamps: Tensor  # float64 (B, T), in seconds; NaN pads.
+    mask: Tensor  # bool (B, T); False where a frame only pads a short video.
+    matrices: Tensor  # float32 (B, 3, 3): from upright stored pixels (x, y, 1) to the outputs'. Centres are integers.
+    fields: Fields  # Numbers as a tensor (B,), with NaN for a missing one; anything else as a list, with None.
 
     def _is_extra(self, name: str) -> bool:
         """Whether an output came along with another, as `chunks.ok` does."""
@@ -69,7 +77,7 @@ class Batch:
         return f"Batch({len(self)} samples on {self.valid.device}; {outputs}; labels: {labels or 'none'})"
 
     def to(self, *args: Any, **options: Any) -> "Batch":
-        """A batch with its outputs, labels and `valid` moved. The arguments are those of `Tensor.to`.
+        """A batch with all that is on the loader's device moved. The arguments are those of `Tensor.to`.
 
         A dtype applies only to the uint8 and float outputs that you named. Labels, counts and flags keep theirs.
         """
@@ -86,4 +94,18 @@ class Batch:
             outputs={name: moved(name, value) for name, value in self.outputs.items()},
             labels={name: value.to(probe.device, non_blocking=queued) for name, value in self.labels.items()},
             valid=self.valid.to(probe.device, non_blocking=queued),
+            mask=self.mask.to(probe.device, non_blocking=queued),
+            matrices=self.matrices.to(probe.device, non_blocking=queued),
+            fields=self.fields.to(probe.device),
         )
+
+    def show(self, samples: int = 4, frames: int = 8) -> "Image":
+        """A picture of the outputs, which a notebook displays and `.save(path)` writes. Flow has a colour key.
+
+        Args:
+            samples: How many to draw, from the first on.
+            frames: How many of each clip, spread evenly.
+        """
+        from streamvid.loading.picture import draw  # It imports torchvision.
+
+        return draw(self, samples, frames)

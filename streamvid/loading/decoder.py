@@ -5,45 +5,63 @@ import functools
 import logging
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamvid.errors import StorageError
+from streamvid.data.job import Job
+from streamvid.errors import StorageError, StreamvidError, naming
 from streamvid.loading.blocks import Block, Blocks
-from streamvid.loading.items import CROPPED, Group, Item
-from streamvid.loading.job import Job, Take
-from streamvid.loading.pipeline import Framing
+from streamvid.loading.framing import Clip, Framing
+from streamvid.loading.items import Group, Item, Pooled
 from streamvid.ops.yuv import Planes
-from streamvid.sampling import Sampler, generator
-from streamvid.shards import open_stored
+from streamvid.shards.recent import open_recent
 from streamvid.video.render import OtherPlanes
+from streamvid.video.sound import read_sound
 
 FETCHED_AHEAD = 64  # Remote samples that each worker has on their way while it decodes.
 _ALIGNMENT = 64
 
 
-class _Alike:
-    """Jobs of one shape. Each kind of their frames is sent as RGB or as YUV planes, whichever is fewer bytes."""
+class Work(NamedTuple):
+    """Samples of one video and one shape, as they were `asked` for, and as an item and a clip for each view."""
 
-    def __init__(self, jobs: list[tuple[Item, Job]], *, planes: bool) -> None:
-        self.jobs, takes = deque(jobs), jobs[0][1].takes
-        self.layouts = {kind: take.layout for kind, take in takes.items()}
-        self.shapes = {kind: take.shape for kind, take in takes.items()}
+    asked: list[Item]
+    items: list[Item]
+    clips: list[Clip]
+    job: Job
+
+
+def _runs(items: Iterable[Item]) -> list[list[Item]]:
+    runs: list[list[Item]] = []
+    for item in items:
+        if item.joins and runs:
+            runs[-1].append(item)
+        else:
+            runs.append([item])
+    return runs
+
+
+class _Alike:
+    """Work of one shape. Each kind of its frames is sent as RGB or as YUV planes, whichever is fewer bytes."""
+
+    def __init__(self, works: list[Work], *, planes: bool) -> None:
+        self.works, self.layouts, self.shapes = deque(works), works[0].clips[0].layouts, works[0].job.shapes
+        self.slots = works[0].job.slots  # Pooled work is alone in its set.
         self.as_planes, self.sizes = dict[str, bool](), dict[str, int]()
         for kind, shape in self.shapes.items():
-            crops = [job.renderers[kind].plane_crop for _, job in jobs if planes]
-            rgb_bytes, plane_bytes = len(jobs) * math.prod(shape), shape[0] * sum(c.frame_bytes for c in crops if c)
+            crops = [work.job.plane_crop(kind) for work in works if planes]
+            rgb_bytes, plane_bytes = len(works) * math.prod(shape), shape[0] * sum(c.frame_bytes for c in crops if c)
             self.as_planes[kind] = planes and all(crops) and plane_bytes < rgb_bytes
             self.sizes[kind] = -(-(plane_bytes if self.as_planes[kind] else rgb_bytes) // _ALIGNMENT) * _ALIGNMENT
 
     def place(self, kind: str, job: Job, memory: NDArray[np.uint8]) -> NDArray[np.uint8]:
         """The start of `memory`, in the form that a job fills."""
         shape = self.shapes[kind]
-        if self.as_planes[kind] and (crop := job.renderers[kind].plane_crop):
+        if self.as_planes[kind] and (crop := job.plane_crop(kind)):
             shape = shape[0], crop.frame_bytes
         return memory[: math.prod(shape)].reshape(shape)
 
@@ -52,7 +70,6 @@ class _Alike:
 class Decoder:
     """With `planes`, frames may be left as YUV for a GPU to finish. `nvdec` is the index of a GPU to decode on."""
 
-    sampler: Sampler
     framing: Framing
     seed: int
     shuffle: bool
@@ -64,7 +81,7 @@ class Decoder:
         self.blocks = Blocks()
         self._refused: set[tuple[str, str]] = set()  # The codecs and pixel formats that NVDEC has left to the CPU.
         self._threads: ThreadPoolExecutor | None = None
-        self._fetching: dict[tuple[int, int], Future[tuple[Item, Job]]] = {}
+        self._fetching: dict[object, Future[list[Work]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, field.name) for field in dataclasses.fields(self))
@@ -74,102 +91,152 @@ class Decoder:
             self._threads.shutdown(wait=False, cancel_futures=True)
         self._threads, self._fetching, self.blocks = None, {}, Blocks()
 
-    def open(self, item: Item) -> tuple[Item, Job]:
-        """Choose an item's frames and views. Returns a copy that names them, and the job that decodes them."""
-        (video, table), key = open_stored(item.location), (self.seed, item.epoch, item.sample)
-        choice = self.sampler.choose(table.seconds, generator(*key, "frames") if self.shuffle else None)
-        views = self.framing.views(table.upright_size, table.upright_aspect, key)
-        takes = {kind: Take(*choice.held(near), views[kind]) for kind, near in self.framing.neighbours.items()}
-        numbers = next(take.numbers[take.layout.sampled] for take in takes.values())
-        item = Item(
-            item.row, item.epoch, item.sample, item.location, item.valid, numbers, table.seconds[numbers], views
-        )
-        return item, Job(video, table, takes, tone_map=self.tone_map)
+    def open(self, run: list[Item]) -> list[Work]:
+        """Choose the frames and views of some samples of one video."""
+        video, table = open_recent(run[0].location)
+        by_form = defaultdict[object, tuple[list[Item], list[Item], list[Clip]]](lambda: ([], [], []))
+        for item in run:
+            clips = self.framing.clips(
+                table.seconds[item.span],
+                table.upright_size,
+                table.upright_aspect,
+                (self.seed, item.epoch, item.key),
+                shuffle=self.shuffle,
+                first_frame=item.span.start,
+            )
+            asked, items, alike = by_form[clips[0].form]
+            asked.append(item)
+            alike += clips
+            for view, clip in enumerate(clips):
+                numbers = next(clip.takes[kind].numbers[layout.sampled] for kind, layout in clip.layouts.items())
+                found = view, numbers, table.seconds[numbers], clip.choice.mask, clip.views
+                what = item.row, item.epoch, item.sample, item.key, item.location, item.span, item.valid, item.step
+                items.append(Item(*what, False, *found))
+        works: list[Work] = []
+        for asked, items, clips in by_form.values():
+            takes = {kind: [clip.takes[kind] for clip in clips] for kind in clips[0].takes}
+            file = video.opened_again(run[0].location) if works else video
+            works.append(
+                Work(asked, items, clips, Job(file, table, takes, tone_map=self.tone_map, pooled=len(asked) > 1))
+            )
+        return works
 
-    def _fetch(self, item: Item) -> tuple[Item, Job]:
-        item, job = self.open(item)
-        return item, job.prefetched()
+    def fetch(self, run: list[Item]) -> list[Work]:
+        """`open`, and read what will be decoded."""
+        works = self.open(run)
+        for work in works:
+            work.job.prefetched()
+        return works
 
-    def _openers(self, items: list[Item], upcoming: Sequence[Item]) -> list[Callable[[], tuple[Item, Job]]]:
-        """A function that opens each item. Remote ones are fetched on threads, with those to come."""
-        if not any(item.location.file.is_remote for item in items):
-            return [functools.partial(self.open, item) for item in items]
+    def _openers(self, runs: list[list[Item]], upcoming: Sequence[Item]) -> list[Callable[[], list[Work]]]:
+        """A function that opens each run. Remote ones are fetched on threads, with those to come."""
+        if not any(item.location.file.is_remote for item in (*(run[0] for run in runs), *upcoming)):
+            return [functools.partial(self.open, run) for run in runs]
         threads = self._threads = self._threads or ThreadPoolExecutor(FETCHED_AHEAD)
-        started, fetching = self._fetching, {}
-        for item in (*items, *upcoming):
-            if (key := (item.epoch, item.sample)) not in fetching:
-                earlier = started.get(key)
-                failed = earlier is None or (earlier.done() and isinstance(earlier.exception(), StorageError))
-                fetching[key] = threads.submit(self._fetch, item) if failed else started[key]
-        self._fetching = {(item.epoch, item.sample): fetching[item.epoch, item.sample] for item in upcoming}
-        return [fetching[item.epoch, item.sample].result for item in items]
+        started, fetching = self._fetching, []
+        for run in (*runs, *_runs(upcoming)):
+            key = run[0].epoch, run[0].step, run[0].row, run[0].key, run[0].valid, len(run)
+            earlier = started.get(key)
+            failed = earlier is None or (earlier.done() and isinstance(earlier.exception(), StorageError))
+            fetching.append((key, threads.submit(self.fetch, run) if failed else started[key]))
+        self._fetching = dict(fetching[len(runs) :])
+        return [future.result for _, future in fetching[: len(runs)]]
 
     def __call__(self, items: list[Item], upcoming: Sequence[Item] = ()) -> list[Group]:
         """`upcoming` is a hint of the items that will be asked for next."""
-        jobs, failed = list[tuple[Item, Job]](), Group([])
-        for item, opener in zip(items, self._openers(items, upcoming), strict=True):
-            with item.noting_failure():
-                opened, job = opener()
-                # A fetch may serve an item twice, as itself and as the filler of a last batch.
-                is_own = (opened.row, opened.valid) == (item.row, item.valid)
-                jobs.append((opened if is_own else dataclasses.replace(opened, row=item.row, valid=item.valid), job))
-            failed.items += [item] * (item.error is not None)
-        groups = self._decode(jobs, failed, planes=self.planes)
-        return [*groups, failed] if failed.items else groups
+        runs = _runs(items)
+        return self._answer(runs, self._openers(runs, upcoming))
 
-    def _decode(self, jobs: list[tuple[Item, Job]], failed: Group, *, planes: bool) -> list[Group]:
-        """Decode jobs into one block. The list is emptied, so that each job's packets are freed for the next."""
-        if not jobs:
+    def _answer(self, runs: list[list[Item]], openers: list[Callable[[], list[Work]]]) -> list[Group]:
+        works, failed = list[Work](), list[tuple[list[Item], Exception]]()
+        for run, opener in zip(runs, openers, strict=True):
+            try:
+                with naming(run[0].location):
+                    works += opener()
+            except StreamvidError as error:
+                failed.append((run, error.with_traceback(None)))
+        openers.clear()
+        groups = self._decode(works, failed, planes=self.planes)
+        for run, fault in failed:
+            if len(run) == 1 or isinstance(fault, StorageError):
+                groups.append(Group([dataclasses.replace(item, error=fault) for item in run]))
+                continue
+            for item in run:  # Whether a sample fails must not depend on its neighbours.
+                groups += self._answer([[item]], [functools.partial(self.open, [item])])
+        return groups
+
+    def _decode(self, works: list[Work], failed: list[tuple[list[Item], Exception]], *, planes: bool) -> list[Group]:
+        """Decode into one block. The list is emptied, so that each job's packets are freed for the next."""
+        if not works:
             return []
-        by_shape = defaultdict(list)
-        for item, job in jobs:
-            shapes = tuple((take.layout, take.shape) for take in job.takes.values())
-            by_shape[shapes, item.views[CROPPED].size].append((item, job))
-        jobs.clear()
-        sets = [_Alike(by_shape.pop(shape), planes=planes) for shape in list(by_shape)]
+        by_form = defaultdict(list)
+        for number, work in enumerate(works):
+            by_form[number if work.job.slots else (work.clips[0].form, work.items[0].step)].append(work)
+        works.clear()
+        sets = [_Alike(by_form.pop(form), planes=planes) for form in list(by_form)]
         block, start, groups = self.blocks.take(sum(sum(alike.sizes.values()) for alike in sets)), 0, []
         for alike in sets:
             starts = {}
             for kind, size in alike.sizes.items():
                 starts[kind], start = start, start + size
-            groups += self._decode_alike(alike, block, starts, failed, jobs)
+            groups += self._decode_alike(alike, block, starts, failed, works)
         block.end_loan()
-        return groups + self._decode(jobs, failed, planes=False)
+        return groups + self._decode(works, failed, planes=False)
 
     def _decode_alike(
-        self, alike: _Alike, block: Block, starts: dict[str, int], failed: Group, again: list[tuple[Item, Job]]
+        self,
+        alike: _Alike,
+        block: Block,
+        starts: dict[str, int],
+        failed: list[tuple[list[Item], Exception]],
+        again: list[Work],
     ) -> list[Group]:
-        """Jobs whose frames turn out not to suit planes are added to `again`."""
+        """Work whose frames turn out not to suit planes is added to `again`."""
         group, ends, placed = Group([], alike.layouts), dict(starts), defaultdict(list)
-        while alike.jobs:
-            item, job = alike.jobs.popleft()
-            outs = {kind: alike.place(kind, job, block.bytes[end:]) for kind, end in ends.items()}
+        while alike.works:
+            work = alike.works.popleft()
+            outs = {kind: alike.place(kind, work.job, block.bytes[end:]) for kind, end in ends.items()}
             try:
-                with item.noting_failure():
-                    self._fill(job.prefetched(), outs, item)
+                with naming(work.items[0].location):
+                    self._fill(work, outs)
             except OtherPlanes:
-                again.append((item, job))
+                again.append(work)
                 continue
-            (group if item.error is None else failed).items.append(item)
-            if item.error is None:
-                for kind, out in outs.items():
-                    crop = job.renderers[kind].plane_crop if alike.as_planes[kind] else None
-                    placed[kind].append((ends[kind] - starts[kind], crop))
-                    ends[kind] += out.size
+            except StreamvidError as error:
+                failed.append((work.asked, error.with_traceback(None)))
+                continue
+            group.items += work.items
+            for kind, out in outs.items():
+                crop = work.job.plane_crop(kind) if alike.as_planes[kind] else None
+                placed[kind].append((ends[kind] - starts[kind], crop))
+                ends[kind] += out.size
         for kind, places in placed.items():
             shape = alike.shapes[kind]
             if alike.as_planes[kind]:
                 data = block.lend(starts[kind], (ends[kind] - starts[kind],))
                 group.pixels[kind] = Planes.of(shape, data, *zip(*places, strict=True))
+            elif alike.slots:
+                group.pixels[kind] = Pooled(block.lend(starts[kind], shape), alike.slots[kind])
             else:
-                group.pixels[kind] = block.lend(starts[kind], (len(places), *shape))
+                clips = len(group.items), shape[0] // self.framing.views
+                group.pixels[kind] = block.lend(starts[kind], (*clips, *shape[1:]))
         return [group] if group.items else []
 
-    def _fill(self, job: Job, outs: dict[str, NDArray[np.uint8]], item: Item) -> None:
-        if job.fill(outs, self.nvdec):
-            return
-        job.fill(outs)
-        if (kind := (job.table.codec, job.table.pix_fmt)) not in self._refused:
-            self._refused.add(kind)
-            message = "NVDEC cannot decode %s (%s, %s), so the CPU decodes it, and any others like it."
-            logging.getLogger("streamvid").warning(message, item.location.name, *kind)
+    def _fill(self, work: Work, outs: dict[str, NDArray[np.uint8]]) -> None:
+        job = work.job.prefetched()
+        if not job.fill(outs, self.nvdec):
+            job.fill(outs)
+            if (kind := (job.table.codec, job.table.pix_fmt)) not in self._refused:
+                self._refused.add(kind)
+                message = "NVDEC cannot decode %s (%s, %s), so the CPU decodes it, and any others like it."
+                logging.getLogger("streamvid").warning(message, work.items[0].location.name, *kind)
+        if self.framing.sample_rates:
+            self._listen(work)
+
+    def _listen(self, work: Work) -> None:
+        table = work.job.table
+        read = functools.cache(functools.partial(read_sound, work.job.video, seconds=table.duration_seconds))
+        for item, clip in zip(work.items, work.clips, strict=True):
+            end = table.start_of(len(table) if item.span.stop is None else item.span.stop)
+            times = clip.choice.covered(end, self.framing.samplers[0].fps)
+            item.sounds = {rate: read(*times, rate, end=end) for rate in self.framing.sample_rates}

@@ -34,11 +34,11 @@ class FaultPolicy:
         logging.getLogger("streamvid").warning("%s Another video takes its place.", error)
 
     def _stand_in(self, item: Item, decode: Callable[[list[Item]], list[Group]]) -> Group:
-        rng, count, error = generator(self.seed, item.epoch, item.sample, "replace"), len(self.dataset), item.error
+        rng, count, error = generator(self.seed, item.epoch, item.key, "replace"), len(self.dataset), item.error
         while True:
             self._tolerate(error)
             other = (item.sample + 1 + int(rng.random() * (count - 1))) % count
-            (group,) = decode([Item(item.row, item.epoch, other, self.dataset.location(other), valid=False)])
+            (group,) = decode([Item.of(self.dataset, item.row, item.epoch, other, other, valid=False)])
             if (error := group.items[0].error) is None:
                 return group
 

@@ -1,44 +1,21 @@
 """From an epoch's plan to each step's decoded groups, with workers that run ahead."""
 
-import contextlib
-import functools
-import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 
 from streamvid.data.dataset import Dataset
-from streamvid.errors import InputError, StorageError
+from streamvid.errors import StorageError
 from streamvid.loading.blocks import REQUESTS_PER_WORKER
 from streamvid.loading.decoder import Decoder
-from streamvid.loading.items import Group, Item, failures
+from streamvid.loading.items import Group, failures
+from streamvid.loading.requests import Requests, largest_sample
 from streamvid.loading.workers import Workers
 from streamvid.sampling import Plan, Step
 
-_UNKNOWN_VIDEO = {"frames": 300, "height": 720, "width": 1280}  # Assumed of videos that streamvid did not pack.
 _HELD_PER_WORKER = 2  # Requests that the program can hold without their being copied.
-
-
-def _pieces(dataset: Dataset, plan: Plan, size: int, epoch: int, position: int) -> Iterator[list[Item]]:
-    """An epoch's batches from `position` on, in pieces of `size` samples."""
-    for step in plan.steps(epoch, position):
-        rows = enumerate(zip(step.samples, step.valid, strict=True))
-        items = [Item(row, epoch, sample, dataset.location(sample), valid) for row, (sample, valid) in rows]
-        for first in range(0, len(items), size):
-            yield items[first : first + size]
-
-
-def _sample_bytes(dataset: Dataset, decoder: Decoder) -> int:
-    """What the frames of the largest sample take."""
-    frames, height, width = (int(dataset.column(name).max()) or guess for name, guess in _UNKNOWN_VIDEO.items())
-    with contextlib.suppress(InputError):  # A crop that does not fit is reported later, with its video's name.
-        choice = decoder.sampler.choose(np.arange(frames) / 30, np.random.default_rng(0) if decoder.shuffle else None)
-        views = decoder.framing.views((height, width), width / height, (0, 0, 0))
-        kinds = decoder.framing.neighbours.items()
-        return sum(len(choice.held(near)[1]) * 3 * math.prod(views[kind].size) for kind, near in kinds)
-    return 1
 
 
 class Feed:
@@ -55,33 +32,36 @@ class Feed:
         prefetch_bytes: int,
         start_method: str | None,
     ) -> None:
-        self._dataset, self.plan, self.device, self._piece_size = dataset, plan, device, plan.batch_size
-        sample_bytes = _sample_bytes(dataset, decoder) if workers else 0
+        self.plan, self.device, size = plan, device, plan.batch_size
+        is_sized = workers or dataset.rows.spans is not None
+        sample_bytes, frame_bytes = largest_sample(dataset, decoder) if is_sized else (0, math.inf)
+        room = int(prefetch_bytes) // (max(workers, 1) * (REQUESTS_PER_WORKER + _HELD_PER_WORKER))
         if workers:
-            requests = workers * (REQUESTS_PER_WORKER + _HELD_PER_WORKER)
-            fitting = max(prefetch_bytes // (requests * sample_bytes), 1)
-            pieces = max(math.ceil(plan.batch_size / fitting), workers // plan.length())
-            self._piece_size = math.ceil(plan.batch_size / pieces)
-        workers = min(workers, plan.length() * math.ceil(plan.batch_size / self._piece_size))
+            pieces = max(math.ceil(plan.batch_size / max(room // sample_bytes, 1)), workers // plan.length())
+            size = math.ceil(plan.batch_size / pieces)
+        self._requests = Requests(dataset, plan, size, sample_bytes, frame_bytes, room)
         self.workers = Workers(
             decoder,
-            workers,
+            min(workers, plan.length() * math.ceil(plan.batch_size / size)),
             device=device,
             start_method=start_method,
             max_bytes=int(prefetch_bytes),
-            request_bytes=self._piece_size * (sample_bytes + 128),
+            request_bytes=max(size * (sample_bytes + 128), room * self._requests.joins),
         )
+        self._ready = defaultdict[int, list[Group]](list)  # By step.
         self._ahead: int | None = None  # The epoch whose start the workers have run ahead to.
 
     def _start(self, epoch: int, position: int) -> None:
-        """Give the workers the rest of this epoch, and all that follow."""
         # Nothing here may refer to the feed, or its workers would outlive it until a garbage collection.
-        pieces = functools.partial(_pieces, self._dataset, self.plan, self._piece_size)
-        epochs = map(pieces, itertools.count(epoch), itertools.chain([position], itertools.repeat(0)))
-        self.workers.start(epochs, look_ahead=self._dataset.is_remote)
+        self._ready.clear()
+        self.workers.start(self._requests.of_all(epoch, position), look_ahead=self._requests.data.is_remote)
 
     def _take(self, step: Step) -> list[Group]:
-        return [group for _ in range(0, len(step.samples), self._piece_size) for group in self.workers.take()]
+        while sum(item.view == 0 for group in self._ready[step.end] for item in group.items) < len(step.samples):
+            for group in self.workers.take():
+                for end, part in group.by_step().items():
+                    self._ready[end].append(part)
+        return self._ready.pop(step.end)
 
     def steps(self, epoch: int, position: int) -> Iterator[tuple[list[Group], int]]:
         """Each step's groups, and the position after it."""
@@ -100,4 +80,5 @@ class Feed:
 
     def close(self) -> None:
         self.workers.close()
+        self._ready.clear()
         self._ahead = None

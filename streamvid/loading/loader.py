@@ -18,6 +18,7 @@ from streamvid.loading.batch import Batch
 from streamvid.loading.collator import Collator
 from streamvid.loading.faults import FaultPolicy
 from streamvid.loading.feed import Feed
+from streamvid.loading.fields import Fields
 from streamvid.loading.pipeline import Outputs
 from streamvid.loading.process import rank_and_world_size, resolve_device
 from streamvid.loading.progress import Progress
@@ -111,7 +112,7 @@ class Loader:
             seed=seed,
             tone_map=dataset.tone_map,
         )
-        self._order = Plan(len(dataset), batch_size, bool(shuffle), seed, bool(drop_last))
+        self._order = Plan(dataset.epoch_size, batch_size, bool(shuffle), seed, bool(drop_last))
         self._faults = FaultPolicy(dataset, seed, on_error, error_budget)
         self._workers, self._prefetch_bytes, self._start_method = workers, prefetch_bytes, start_method
         self._nvdec = decoder == "nvdec"
@@ -134,7 +135,7 @@ class Loader:
         plan = dataclasses.replace(self._order, rank=rank, world_size=world_size)
         if not plan.length():
             raise InputError(
-                f"drop_last leaves no batch: {plan.count} videos do not fill {world_size} x {plan.batch_size}."
+                f"drop_last leaves no batch: {plan.count} samples do not fill {world_size} x {plan.batch_size}."
             )
         return plan
 
@@ -270,9 +271,8 @@ class Loader:
             yield self._hand_out(progress, *sent.popleft())
 
     def _hand_out(self, progress: Progress, sent: Upload, end: int) -> Batch:
-        batch = self._collator.collate(
-            sent, {name: column[sent.samples] for name, column in self.dataset.labels.items()}
-        )
+        labels = {name: column[sent.samples] for name, column in self.dataset.labels.items()}
+        batch = self._collator.collate(sent, labels, Fields((), self.dataset.row_fields, sent.samples, sent.device))
         progress.position = end
         return batch
 

@@ -3,38 +3,27 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from streamvid._kernels.transfer import upload
 from streamvid.errors import InputError, InputTypeError, require_type, require_whole
+from streamvid.loading.framing import Framing
 from streamvid.loading.items import CROPPED, UNCROPPED, Group
-from streamvid.outputs import RGB, Frames, Output, Scene
+from streamvid.outputs import RGB, Audio, Frames, Output, Scene
 from streamvid.outputs.context import Context, Transform
-from streamvid.sampling import Size, View, checked_size, generator
+from streamvid.sampling import Sampler, Size, checked_size
+from streamvid.sampling.samplers import MAX_VIEWS
 from streamvid.transforms import Geometric, Normalize
 from streamvid.transforms.adapters import adapted
+from streamvid.transforms.views import Views
 
 Outputs = Mapping[str, Output | Transform]
-
-
-@dataclass(frozen=True)
-class Framing:
-    """The part of a pipeline that decoding needs. It holds no function, so any start method can send it."""
-
-    size: Size | None
-    steps: tuple[tuple[str, Geometric], ...]  # Each with the purpose that seeds its draws.
-    neighbours: Mapping[str, tuple[int, ...]]  # For CROPPED and UNCROPPED frames, where an output reads them.
-
-    def views(self, stored: tuple[int, int], aspect: float, key: tuple[int, int, int]) -> dict[str, View]:
-        """The CROPPED and UNCROPPED view of a video. `key` is (seed, epoch, sample)."""
-        view = whole = View.whole(stored, self.size, aspect)
-        for purpose, step in self.steps:
-            view = step.placed(view, generator(*key, purpose))
-        return {CROPPED: view, UNCROPPED: whole}
 
 
 def _check(transforms: Sequence[Transform], outputs: Outputs) -> None:
@@ -52,6 +41,8 @@ def _check(transforms: Sequence[Transform], outputs: Outputs) -> None:
 def _neighbours(outputs: Iterable[Output | Transform]) -> dict[str, tuple[int, ...]]:
     needed: dict[str, set[int]] = {}
     for output in outputs:
+        if isinstance(output, Audio):
+            continue
         reader = output if isinstance(output, Output) else RGB()
         require_type(Iterable, "a tuple of distances", neighbours=reader.neighbours)
         for distance in reader.neighbours:
@@ -69,48 +60,72 @@ def _require_start(maker: object, result: object, shape: tuple[int, ...]) -> Non
 class Pipeline:
     """Leading crops and flips go to the decoder, as `framing`. A closing Normalize is kept for RGB outputs."""
 
-    def __init__(self, size: Size | None, transforms: Sequence[Transform], outputs: Outputs | None) -> None:
+    def __init__(
+        self, sampler: Sampler, size: Size | None, transforms: Sequence[Transform], outputs: Outputs | None
+    ) -> None:
         require_type(Iterable, "a list, as in [T.RandomFlip()]", transforms=transforms)
         require_type(Mapping | None, "a dict, as in {'flow': T.Flow()}", outputs=outputs)
         self._outputs: Outputs = {"rgb": RGB()} if outputs is None else dict(outputs)
         _check(transforms := adapted(transforms), self._outputs)
         steps = [(f"transform {place}", transform) for place, transform in enumerate(transforms)]
+        counts = [step.count if isinstance(step, Views) else 1 for step in transforms]
+        # The views that later steps make of each of a step's own, which all share its draws.
+        self._later = {purpose: math.prod(counts[place + 1 :]) for place, (purpose, _) in enumerate(steps)}
+        self.has_views = sampler.views is not None or any(isinstance(step, Views) for step in transforms)
         tail = itertools.takewhile(lambda step: isinstance(step[1], Geometric | Normalize), reversed(steps))
         self._closing = [step for step in tail if isinstance(step[1], Normalize)][::-1]
         steps = [step for step in steps if step not in self._closing]
         leading = itertools.takewhile(lambda step: isinstance(step[1], Geometric), steps)
-        geometric = tuple((purpose, step) for purpose, step in leading if isinstance(step, Geometric))
+        geometric = tuple(
+            (purpose, step, self._later[purpose]) for purpose, step in leading if isinstance(step, Geometric)
+        )
         self._on_device = steps[len(geometric) :]
         # A user's functions expect whole batches.
         self.has_callables = bool(self._on_device) or not all(isinstance(o, Output) for o in self._outputs.values())
         size = None if size is None else checked_size(size)
-        self.framing = Framing(size, geometric, _neighbours(self._outputs.values()))
+        rates = {name: output.rate for name, output in self._outputs.items() if isinstance(output, Audio)}
+        self.sounds, samplers, near = set(rates), tuple(sampler.each_view()), _neighbours(self._outputs.values())
+        self.framing = Framing(samplers, size, geometric, math.prod(counts), near, tuple(set(rates.values())))
+        if self.framing.views > MAX_VIEWS:
+            raise InputError(f"That makes {self.framing.views:,} views of a sample; the limit is {MAX_VIEWS:,}.")
+
+    def _for_step(self, ctx: Context, purpose: str, moves: list[Tensor]) -> Context:
+        views = tuple(view // self._later[purpose] for view in ctx.views)
+        return dataclasses.replace(ctx, purpose=purpose, views=views, moves=moves)
 
     def _augment(self, ctx: Context, frames: Frames) -> Frames:
-        pixels, mask = frames.pixels, frames.mask
+        """`ctx.moves` is left with what moved the pixels."""
+        if not self._on_device:
+            return frames
+        pixels, mask, moves = frames.pixels, frames.mask, list[Tensor]()
         # Outputs find frames by their place, and a mask has to fit them.
         kept = 5 if mask is not None else 2 if frames.layout.neighbours != (0,) else 1
         for purpose, transform in self._on_device:
-            result = transform(pixels, ctx.part(purpose=purpose))
+            told = len(moves)
+            result = transform(pixels, self._for_step(ctx, purpose, moves))
             if not isinstance(transform, Geometric):
                 _require_start(transform, result, pixels.shape[:kept])
+                if result.shape[-2:] != pixels.shape[-2:] and len(moves) == told:
+                    moves.append(torch.full((len(pixels), 3, 3), math.nan, device=ctx.device))
             elif mask is not None:
-                mask = transform(mask, ctx.part(purpose=purpose))
+                mask = transform(mask, self._for_step(ctx, purpose, []))
             pixels = result
-        return dataclasses.replace(frames, pixels=pixels, mask=mask)
+        ctx.moves[:] = moves
+        return dataclasses.replace(frames, pixels=pixels, mask=mask, ids=None)
 
     def _finish(self, ctx: Context, clips: Tensor) -> Tensor:
         for purpose, transform in self._closing:
-            clips = transform(clips, ctx.part(purpose=purpose))
+            clips = transform(clips, self._for_step(ctx, purpose, []))
         return clips
 
     def _scene(self, group: Group, ctx: Context) -> Scene:
         frames, views, crops = {}, [item.views for item in group.items], None
         for kind, layout in group.layouts.items():
             pixels = cast(Tensor, group.pixels[kind])
-            frames[kind] = Frames(pixels, layout, (layout.runs * layout.length,))
+            frames[kind] = Frames(pixels, layout, (layout.runs * layout.length,), ids=group.ids.get(kind))
         if UNCROPPED in frames:
             crops = np.stack([view[CROPPED].matrix() @ np.linalg.inv(view[UNCROPPED].matrix()) for view in views])
+        samplers, copies = self.framing.samplers, self.framing.copies
         return Scene(
             ctx,
             np.stack([item.numbers for item in group.items]),
@@ -120,10 +135,12 @@ class Pipeline:
             views[0][CROPPED].size,
             functools.partial(self._augment, ctx),
             functools.partial(self._finish, ctx),
+            np.array([samplers[item.view // copies].at for item in group.items]) if len(samplers) > 1 else None,
+            [item.sounds for item in group.items],
         )
 
-    def run(self, group: Group, ctx: Context) -> dict[str, Tensor]:
-        """The outputs for a group that is on its device."""
+    def run(self, group: Group, ctx: Context) -> tuple[dict[str, Tensor], Tensor]:
+        """The outputs for a group that is on its device, and the matrices from stored pixels to theirs."""
         scene, results = self._scene(group, ctx), {}
         for name, output in self._outputs.items():
             if isinstance(output, Output):
@@ -131,5 +148,10 @@ class Pipeline:
                 _require_start(output, results[name], (len(group.items),))
                 results |= {f"{name}.{key}": value for key, value in output.extras(scene).items()}
             else:  # It gets a copy, since it may work in place on what other outputs read.
-                results[name] = output(scene.get(RGB()).clone(), ctx.part(purpose=f"output {name}"))
-        return results
+                results[name] = output(
+                    scene.get(RGB()).clone(), dataclasses.replace(ctx, purpose=f"output {name}", moves=[])
+                )
+        matrices = upload(np.stack([item.views[CROPPED].matrix() for item in group.items]), ctx.device, torch.float32)
+        for move in ctx.moves:  # A matrix product could be rounded to TF32 or bfloat16.
+            matrices = (move[..., None] * matrices[:, None]).sum(2)
+        return results, matrices

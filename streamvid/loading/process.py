@@ -5,7 +5,7 @@ import os
 import torch
 import torch.distributed as dist
 
-from streamvid.errors import InputError, require_type
+from streamvid.errors import InputError, require_type, require_whole
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -29,6 +29,7 @@ def resolve_device(device: str | torch.device) -> torch.device:
 
 def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
     """What is not given comes from the process group or, before there is one, from the launcher's variables."""
+    require_whole(rank=0 if rank is None else rank, world_size=1 if world_size is None else world_size)
     own, count = 0, 1
     if dist.is_available() and dist.is_initialized():
         own, count = dist.get_rank(), dist.get_world_size()

@@ -65,7 +65,7 @@ class Stages:
                 raise InputError(f"The sample {key!r} holds no undecoded video.")
             name, number = f"{key}.{field}", int.from_bytes(digest(*this_pass, ascii(key), size=7))
             file = self._storage.in_memory(f"The sample {key!r}", sample[field])
-            (group,) = self._decoder([Item(0, 0, number, Location(file, name, 0, file.size))])
+            (group,) = self._decoder([Item(0, 0, number, number, Location(file, name, 0, file.size))])
             if (error := group.items[0].error) is not None:
                 raise error
             group.items[0].location = Location(dataclasses.replace(file, held=(0, b"")), name, 0, file.size)

@@ -4,10 +4,12 @@ import contextlib
 import functools
 from typing import Any, cast
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from streamvid.loading.items import CROPPED, Group
+from streamvid.loading.items import CROPPED, Group, Pooled
 from streamvid.ops.yuv import Planes
 
 
@@ -16,18 +18,25 @@ def _form(group: Group) -> object:
     return tuple(group.layouts.values()), shapes, group.items[0].views[CROPPED].size
 
 
-def _joined(parts: list[Tensor | Planes], device: torch.device) -> Tensor:
+def _joined(parts: list[Tensor | Planes | Pooled], device: torch.device) -> Tensor:
     queued = device.type == "cuda"
     if len(parts) == 1 and isinstance(parts[0], Tensor):
         return parts[0].to(device, non_blocking=queued)
     counts = [part.shape[0] for part in parts]
     pixels = torch.empty((sum(counts), *parts[0].shape[1:]), dtype=torch.uint8, device=device)
     for place, part in zip(pixels.split(counts), parts, strict=True):
-        if isinstance(part, Planes):
+        if not isinstance(part, Tensor):
             part.convert_into(place)
         else:
             place.copy_(part, non_blocking=queued)
     return pixels
+
+
+def _ids(parts: list[Tensor | Planes | Pooled]) -> NDArray[np.int64]:
+    """A number for each frame of the joined clips, equal only for those that share a slot."""
+    ids = [p.slots if isinstance(p, Pooled) else np.arange(p.shape[0] * p.shape[1]).reshape(p.shape[:2]) for p in parts]
+    starts = np.cumsum([0, *(own.max() + 1 for own in ids)])
+    return np.concatenate([own + start for own, start in zip(ids, starts, strict=False)])
 
 
 @functools.cache
@@ -44,7 +53,7 @@ class Upload:
 
     def __init__(self, groups: list[Group], device: torch.device, *, join: bool = True) -> None:
         self.device, self._groups = device, list[Group]()
-        items = sorted((item for group in groups for item in group.items), key=lambda item: item.row)
+        items = sorted((item for group in groups for item in group.items if not item.view), key=lambda item: item.row)
         self.samples = [item.sample for item in items]  # By row.
         alike: dict[Any, list[Group]] = {}
         for number, group in enumerate(groups):
@@ -57,7 +66,9 @@ class Upload:
             for parts in alike.values():
                 joined = Group([item for part in parts for item in part.items], parts[0].layouts)
                 for kind in joined.layouts:
-                    joined.pixels[kind] = _joined([part.pixels[kind] for part in parts], device)
+                    joined.pixels[kind] = _joined(pixels := [part.pixels[kind] for part in parts], device)
+                    if any(isinstance(part, Pooled) for part in pixels):
+                        joined.ids[kind] = _ids(pixels)
                 self._groups.append(joined)
             self._copied = _copy_stream(device).record_event() if device.type == "cuda" else None
 

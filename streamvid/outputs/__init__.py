@@ -3,5 +3,6 @@
 from streamvid.outputs.chunks import EgoChunks
 from streamvid.outputs.pictures import RGB, Flow, FlowGuided, RankPool
 from streamvid.outputs.scene import Frames, Output, Scene
+from streamvid.outputs.sound import Audio
 
-__all__ = ["RGB", "EgoChunks", "Flow", "FlowGuided", "Frames", "Output", "RankPool", "Scene"]
+__all__ = ["RGB", "Audio", "EgoChunks", "Flow", "FlowGuided", "Frames", "Output", "RankPool", "Scene"]

@@ -33,7 +33,8 @@ class EgoChunks(Output):
 
     With `Bursts(count, length)`, the camera's path is followed through the middle of each burst, and each chunk
     gives one of its bursts. With `EveryFrame()` or a `Clip`, the path has every frame, as in the paper. A chunk's
-    frames are a random choice when the loader shuffles, and otherwise lie `at` 0 (its start) to 1 (its end).
+    frames are a random choice when the loader shuffles, and otherwise lie `at` 0 (its start) to 1 (its end), or
+    where the sampler's `views` say.
 
     Motion is found on the uncropped frames. Warp, crop and flip are one resampling, and other transforms follow it.
     The batch also gets `.homographies`, `.ok`, `.mask`, `.frame_indices`, `.starts` and, with Bursts, `.path`.
@@ -87,7 +88,8 @@ class EgoChunks(Output):
         assert scene.uncropped is not None and scene.crops is not None
         whole, device = dataclasses.replace(scene.uncropped, pixels=scene.uncropped.pixels[rows]), scene.ctx.device
         old, numbers = whole.layout, upload(scene.frame_numbers[rows], device)
-        chosen, extras = self._choose(whole, numbers, scene.ctx.part(rows, purpose="chunks"))
+        at = self.at if scene.at is None else upload(scene.at[rows, None], device, torch.float32)
+        chosen, extras = self._choose(whole, numbers, scene.ctx.part(rows, purpose="chunks"), at)
 
         # Each held frame of a chunk is some neighbour of one of its sampled frames.
         layout = Layout(self.chunks, self.length, old.stride, old.neighbours)
@@ -109,7 +111,9 @@ class EgoChunks(Output):
         extras["frame_indices"] = numbers.gather(1, chosen.flatten(1)).view_as(chosen)
         return Frames(pixels, layout, (self.chunks, self.length), mask), extras
 
-    def _choose(self, whole: Frames, numbers: Tensor, ctx: Context) -> tuple[Tensor, dict[str, Tensor]]:
+    def _choose(
+        self, whole: Frames, numbers: Tensor, ctx: Context, at: Tensor | float
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         """Which of the sampled frames each chunk shows: (B, chunks, length)."""
         device = ctx.device
         runs, run_length = whole.layout.runs, whole.layout.length
@@ -131,7 +135,7 @@ class EgoChunks(Output):
         points = path_points(path, numbers[:, upload(on_path, device)], whole.pixels.shape[-1])
         edges = ops.kmeans(points, self.chunks, min_size=needed).edges
         room = edges.diff() - needed
-        shifts = (room + 1) * ctx.uniform(shape=(self.chunks,)) if ctx.shuffle else room * self.at + 0.5
+        shifts = (room + 1) * ctx.uniform(shape=(self.chunks,)) if ctx.shuffle else room * at + 0.5
         starts = (edges[:, :-1] + shifts.long().minimum(room)) * step
         last = runs * run_length - 1
         chosen = starts.clamp_max(max(last + 1 - self.length, 0))[..., None] + torch.arange(self.length, device=device)

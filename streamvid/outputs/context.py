@@ -1,7 +1,7 @@
 """What a transform knows about its batch, and its random draws."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,7 +18,8 @@ class Context:
     """The second argument of a transform.
 
     A sample's draws depend on the seed, the epoch, the sample and the transform's place in the loader, and not
-    on the batch, the workers or the device. Each call gives new draws.
+    on the batch, the workers or the device. Each call gives new draws. Each view of a sample is a clip of its own.
+    `labels` and `fields` are as in a Batch, with one entry for each clip.
     """
 
     seed: int
@@ -28,15 +29,24 @@ class Context:
     device: torch.device
     purpose: str = ""
     moves: list[Tensor] = field(default_factory=list, repr=False)  # What `moved` was given.
+    keys: tuple[int, ...] = ()  # What seeds each clip's draws, if not its sample: a weighted row comes many times.
+    views: tuple[int, ...] = ()  # Each clip's number among its sample's views so far.
+    labels: Mapping[str, Tensor] = field(default_factory=dict, repr=False)
+    fields: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "keys", self.keys or self.samples)
+        object.__setattr__(self, "views", self.views or (0,) * len(self.samples))
 
     def part(self, rows: slice = slice(None), *, purpose: str) -> "Context":
         """For some of the clips, with draws of its own."""
-        return replace(self, samples=self.samples[rows], purpose=purpose)
+        return replace(self, samples=self.samples[rows], keys=self.keys[rows], views=self.views[rows], purpose=purpose)
 
     @functools.cached_property
     def generators(self) -> list[np.random.Generator]:
         """One NumPy generator for each clip."""
-        return [generator(self.seed, self.epoch, sample, self.purpose) for sample in self.samples]
+        clips = zip(self.keys, self.views, strict=True)
+        return [generator(self.seed, self.epoch, key, self.purpose, view) for key, view in clips]
 
     def moved(self, matrices: Any) -> None:
         """Tell `batch.matrices` how a transform has moved pixels: (B, 3, 3), from old to new; NaN if unknown.

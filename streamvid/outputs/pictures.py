@@ -70,14 +70,20 @@ class Flow(_OnFrames):
         frames = self._frames(scene)
         frames.require_bytes(self)
         chains = frames.layout.slots(self.neighbours)
-        wanted = np.stack([chains[:, :-1].ravel(), chains[:, 1:].ravel()], axis=1)
-        pairs, uses = np.unique(wanted, axis=0, return_inverse=True)  # Stacks of nearby frames share flows.
-        first, second = (take(frames.pool, places) for places in frames.in_pool(pairs).unbind(1))
+        pairs = np.stack([chains[:, :-1].ravel(), chains[:, 1:].ravel()], axis=1)
+        batch, held = frames.pixels.shape[:2]
+        wanted = np.add.outer(np.arange(batch) * held, pairs).reshape(-1, 2)
+        # Stacks of nearby frames share flows, and so do neighbouring windows.
+        ids = wanted if frames.ids is None else frames.ids.ravel()[wanted]
+        _, firsts, uses = np.unique(ids[:, 0] * (ids.max() + 1) + ids[:, 1], return_index=True, return_inverse=True)
+        is_shared = len(firsts) < len(wanted)
+        places = upload((wanted[firsts] if is_shared else wanted).T.copy(), frames.pixels.device)
+        first, second = (take(frames.pool, row) for row in places)
         fields = ops.optical_flow(first, second, self.method)
         if self.bound is not None:
             fields = fields.add_(self.bound).mul_(255 / (2 * self.bound)).round_().clamp_(0, 255).byte()
-        if not np.array_equal(pairs, wanted):
-            fields = fields.unflatten(0, (-1, len(pairs))).index_select(1, upload(uses.ravel(), fields.device))
+        if is_shared:
+            fields = take(fields, upload(uses, fields.device))
         return frames.arrange(fields.reshape(-1, 2 * self.stack, *fields.shape[-2:]))
 
 

@@ -1,7 +1,7 @@
 """What outputs are computed from: a batch's augmented frames, and the results that outputs share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from streamvid._kernels.transfer import upload
 from streamvid.errors import InputError
 from streamvid.outputs.context import Context
 from streamvid.sampling import Layout
+from streamvid.video.sound import Sound
 
 Result = TypeVar("Result")
 
@@ -30,6 +31,7 @@ class Frames:
     layout: Layout
     shape: tuple[int, ...]  # How outputs arrange a sample's frames: (T,), or (chunks, length).
     mask: Tensor | None = None  # bool (B, held, 1, H, W), where some pixels show nothing. It follows crops and flips.
+    ids: NDArray[np.int64] | None = None  # (B, held), where clips share frames: equal ids have equal pixels.
 
     @property
     def pool(self) -> Tensor:
@@ -92,6 +94,8 @@ class Scene:
     crop_size: tuple[int, int]
     augment: Callable[[Frames], Frames]  # Applies the other transforms, with the same draws at every call.
     finish: Callable[[Tensor], Tensor]  # Applies those that are for RGB outputs alone.
+    at: NDArray[np.float64] | None = None  # (B,): each clip's place in time, if the sampler has views.
+    sounds: Sequence[Mapping[int, Sound]] = ()  # Each clip's, by sample rate.
     _results: dict[Hashable, Any] = field(default_factory=dict)
 
     def once(self, key: Hashable, compute: Callable[[], Result]) -> Result:

@@ -3,7 +3,7 @@
 from streamvid.sampling.plan import Plan, Step
 from streamvid.sampling.samplers import Bursts, Choice, Clip, EveryFrame, Layout, Sampler, Segments
 from streamvid.sampling.seeding import generator
-from streamvid.sampling.view import Size, View, checked_size
+from streamvid.sampling.view import Size, View, canvas_of, checked_size
 
 __all__ = [
     "Bursts",
@@ -17,6 +17,7 @@ __all__ = [
     "Size",
     "Step",
     "View",
+    "canvas_of",
     "checked_size",
     "generator",
 ]

@@ -1,5 +1,6 @@
 """Choosing frame numbers. Samplers never decode."""
 
+import copy
 import functools
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
@@ -7,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streamvid.errors import InputError, require_above_zero, require_between, require_positive
+from streamvid.errors import InputError, require_above_zero, require_between, require_positive, require_whole
 
 MAX_FRAMES = 1_000_000  # That a sampler may be asked for.
 MAX_STEPS = 10_000_000  # Into which `fps` may divide a video.
 MAX_STRIDE = 10**9
+MAX_VIEWS = 10_000
 _CLOCK_TOLERANCE_SECONDS = 1e-3  # Matroska rounds timestamps to milliseconds.
 
 
@@ -61,6 +63,31 @@ class Choice(NamedTuple):
     timeline: NDArray[np.float64] | None  # When each step is, if steps are not frames.
     seconds: NDArray[np.float64]
 
+    @property
+    def steps(self) -> NDArray[np.int64]:
+        """Of the sampled frames. They may lie past either end."""
+        return np.add.outer(self.starts, np.arange(self.length) * self.stride).ravel()
+
+    @property
+    def mask(self) -> NDArray[np.bool_]:
+        """For each sampled frame, whether it is more than a repeat of the end frame."""
+        steps = self.steps
+        return (steps >= 0) & (steps < len(self.seconds if self.timeline is None else self.timeline))
+
+    def covered(self, end: float, fps: float | None) -> tuple[float, float]:
+        """The times from the first sampled frame to a stride after the last, in a video that lasts until `end`."""
+        steps = self.steps
+        first, last = int(steps.min()), int(steps.max())
+        stop = last + (self.stride if self.length > 1 else max(round((last - first) / max(len(steps) - 1, 1)), 1))
+        count = len(self.seconds if self.timeline is None else self.timeline)
+        if len(self.starts) > 1:
+            stop = max(min(stop, count), first + 1)
+        if fps is not None:
+            return float(self.seconds[0] + first / fps), float(self.seconds[0] + stop / fps)
+        mean = (end - self.seconds[0]) / count
+        a, b = (self.seconds[s] if 0 <= s < count else self.seconds[0] + s * mean for s in (first, stop))
+        return float(a), float(b)
+
     def held(self, neighbours: tuple[int, ...] = (0,)) -> tuple[Layout, NDArray[np.int64]]:
         """The layout and the numbers of the frames to decode, given the neighbours that outputs read."""
         layout, timeline = Layout(len(self.starts), self.length, self.stride, neighbours), self.timeline
@@ -75,10 +102,29 @@ class Sampler:
     """Chooses a sample's frames. To write one, subclass this and define `frames`.
 
     With `fps`, a video is seen as steps of 1 / fps seconds instead of frames, and each step takes the frame then on
-    show. Numbers, strides and the neighbours that outputs read all count such steps.
+    show. Numbers, strides and the neighbours that outputs read all count such steps. With `views`, `frames` is called
+    that many times: each with its own `rng`, and with `self.at` spread evenly between 0 and 1.
     """
 
     fps: float | None = None
+    at: float = 0.5
+    views: int | None = None
+
+    @property
+    def pads(self) -> bool:
+        """Whether samples of different lengths are padded to share a batch."""
+        return False
+
+    def each_view(self) -> list["Sampler"]:
+        """The sampler of each view."""
+        if self.views is None:
+            return [self]
+        require_positive(views=self.views)
+        require_between(1, MAX_VIEWS, views=self.views)
+        samplers = [copy.copy(self) for _ in range(self.views)]
+        for number, sampler in enumerate(samplers if self.views > 1 else []):
+            object.__setattr__(sampler, "at", (number + 0.5) / self.views)
+        return samplers
 
     def frames(self, seconds: NDArray[np.float64], rng: np.random.Generator | None) -> ArrayLike:
         """The numbers of the frames to take from a video whose frames are shown at `seconds`.
@@ -118,14 +164,16 @@ class _Runs(Sampler):
     """Takes one run of frames from each of several equal parts of a video.
 
     A run's place in its part is random when the loader shuffles. Otherwise it is `at`, from 0 (the start) to
-    1 (the end). Runs overlap if the parts are too short for them.
+    1 (the end). Runs overlap if the parts are too short for them. With `views`, a sample is that many such choices.
     """
 
     _: KW_ONLY
     fps: float | None = None
     at: float = 0.5
+    views: int | None = None
 
     def __post_init__(self) -> None:
+        self.each_view()
         runs, length, stride = self._shape(1)
         require_positive(count=runs, length=length, stride=stride)
         if (frames := int(runs) * int(length)) > MAX_FRAMES:
@@ -190,14 +238,25 @@ class Bursts(_Runs):
 class EveryFrame(_Runs):
     """The whole video, with its last frame repeated up to `at_least` frames.
 
-    Videos of different lengths share a batch only if every output has a fixed length, as EgoChunks has.
+    With `at_most`, a longer video is thinned evenly to that many frames, and a batch's shorter videos are padded with
+    zeros, as `batch.mask` shows. Without it, videos of different lengths share a batch only if every output has a
+    fixed length, as EgoChunks has.
     """
 
     at_least: int = 1
+    at_most: int | None = None
 
     def __post_init__(self) -> None:
         require_positive(at_least=self.at_least)
+        if self.at_most is not None:
+            require_whole(self.at_least, at_most=self.at_most)
         super().__post_init__()
 
+    @property
+    def pads(self) -> bool:
+        return self.at_most is not None
+
     def _shape(self, frames: int) -> tuple[int, int, int]:
+        if self.at_most is not None and frames > self.at_most:
+            return self.at_most, 1, 1
         return 1, max(frames, self.at_least), 1

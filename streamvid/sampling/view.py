@@ -70,7 +70,33 @@ class View(NamedTuple):
         """With left and right swapped."""
         return self._replace(left=self.left + self.across, across=-self.across)
 
+    def place_of(self, part: "View") -> tuple[slice, slice]:
+        """The rows and columns of this view's output that are `part`, which lies on its grid."""
+        top = round((part.top - self.top) * self.height / self.down)
+        left = round((min(part.left, part.left + part.across) - self.left) * self.width / self.across)
+        columns = slice(left, left + part.width)
+        if part.across < 0:
+            columns = slice(left + part.width - 1, left - 1 if left else None, -1)
+        return slice(top, top + part.height), columns
+
     def matrix(self) -> NDArray[np.float64]:
         """The 3x3 map from source pixels to output pixels, with pixel centres at integers."""
         x, y = self.width / self.across, self.height / self.down
         return np.array([[x, 0, (0.5 - self.left) * x - 0.5], [0, y, (0.5 - self.top) * y - 0.5], [0, 0, 1]])
+
+
+def canvas_of(views: Sequence[View]) -> View | None:
+    """One view that holds these on its own grid of pixels, if there is one that is less work than drawing each."""
+    distinct = set(views)
+    if len(distinct) < 2 or any(view.down < 0 for view in distinct):
+        return None
+    boxes = np.array([(min(v.left, v.left + v.across), v.top, abs(v.across), v.down) for v in distinct])
+    steps = boxes[:, 2:] / [(view.width, view.height) for view in distinct]
+    step, corner = steps.min(0), boxes[:, :2].min(0)
+    offsets = (boxes[:, :2] - corner) / step
+    if (steps / step - 1).max() > 1e-9 or np.abs(offsets - offsets.round()).max() > 1e-6:
+        return None
+    width, height = ((boxes[:, :2] + boxes[:, 2:] - corner) / step).max(0).round().astype(int).tolist()
+    if width * height > sum(view.width * view.height for view in distinct):
+        return None
+    return View(float(corner[0]), float(corner[1]), float(width * step[0]), float(height * step[1]), height, width)

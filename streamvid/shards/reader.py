@@ -27,9 +27,13 @@ _CONCURRENT_RANGES = 16
 class Video(Window):
     """A video inside a shard, as a seekable file whose blocks are checked as they are read."""
 
-    def __init__(self, location: Location, checksums: bytes) -> None:
+    def __init__(self, location: Location, checksums: bytes | memoryview) -> None:
         super().__init__(location.file, location.video_offset, location.video_size, BLOCK_BYTES)
         self._location, self._checksums = location, np.frombuffer(checksums, "<u4")
+
+    def opened_again(self, location: Location) -> "Video":
+        """The same video, with a position and buffers of its own."""
+        return Video(location, self._checksums.data)
 
     def _load(self, start: int, stop: int) -> bytes:
         expected = self._checksums[start // BLOCK_BYTES : -(-stop // BLOCK_BYTES)].tolist()

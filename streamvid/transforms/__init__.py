@@ -1,6 +1,6 @@
 """What a loader does to frames: augmentations for `transforms=`, and derived tensors for `outputs=`."""
 
-from streamvid.outputs import RGB, EgoChunks, Flow, FlowGuided, Frames, Output, RankPool, Scene
+from streamvid.outputs import RGB, Audio, EgoChunks, Flow, FlowGuided, Frames, Output, RankPool, Scene
 from streamvid.outputs.context import Context
 from streamvid.sampling import View
 from streamvid.transforms.colour import Normalize
@@ -13,14 +13,17 @@ from streamvid.transforms.geometry import (
     RandomCrop,
     RandomFlip,
 )
+from streamvid.transforms.views import FiveCrop, Repeat, TenCrop, ThreeCrop
 
 __all__ = [
     "FIVE_PLACES",
     "RGB",
+    "Audio",
     "CenterCrop",
     "Context",
     "CornerCrop",
     "EgoChunks",
+    "FiveCrop",
     "FixedCrop",
     "Flow",
     "FlowGuided",
@@ -31,6 +34,9 @@ __all__ = [
     "RandomCrop",
     "RandomFlip",
     "RankPool",
+    "Repeat",
     "Scene",
+    "TenCrop",
+    "ThreeCrop",
     "View",
 ]

@@ -18,12 +18,13 @@ FIVE_PLACES = ((0.5, 0.5), (0.0, 0.0), (1.0, 0.0), (0.0, 1.0), (1.0, 1.0))
 
 
 def _cut(clip: Tensor, view: View) -> Tensor:
-    left, top = round(min(view.left, view.left + view.across)), round(view.top)
-    part = clip[..., top : top + round(view.down), left : left + round(abs(view.across))]
+    left, top = round(min(view.left, view.left + view.across)), round(min(view.top, view.top + view.down))
+    part = clip[..., top : top + round(abs(view.down)), left : left + round(abs(view.across))]
     if part.shape[-2:] != view.size:
         scaled = F.interpolate(part.flatten(0, -4).float(), view.size, mode="bilinear", antialias=True)
         part = (scaled if clip.is_floating_point() else scaled.round()).to(clip.dtype).unflatten(0, clip.shape[:-3])
-    return part.flip(-1) if view.across < 0 else part
+    flips = [axis for axis, extent in ((-1, view.across), (-2, view.down)) if extent < 0]
+    return part.flip(flips) if flips else part
 
 
 def cut(clips: Tensor, views: Sequence[View]) -> Tensor:
@@ -41,23 +42,27 @@ class Geometric(ABC):
     def place(self, view: View, rng: np.random.Generator) -> View:
         """The new view, made with `view.crop` or `view.mirrored`. `rng` is the sample's own generator."""
 
-    def placed(self, view: View, rng: np.random.Generator) -> View:
-        """Call `place` and check what it returns."""
+    def placed(self, view: View, rng: np.random.Generator, number: int = 0) -> View:
+        """Call `place` and check what it returns. `number` is the clip's among its sample's views so far."""
         if not isinstance(result := self.place(view, rng), View):
             raise InputTypeError(f"{type(self).__name__}.place must return a View, not {type(result).__name__}")
         return result
 
     def __call__(self, clips: Tensor, ctx: Context) -> Tensor:
         whole = View.whole((clips.shape[-2], clips.shape[-1]))
-        return cut(clips, [self.placed(whole, rng) for rng in ctx.generators])
+        views = [self.placed(whole, rng, number) for rng, number in zip(ctx.generators, ctx.views, strict=True)]
+        if all(view == whole for view in views):
+            return clips
+        ctx.moved(np.stack([view.matrix() for view in views]))
+        return cut(clips, views)
 
 
-def _crop_at(view: View, x: float, y: float, box: tuple[int, int], size: tuple[int, int] | None = None) -> View:
+def crop_at(view: View, x: float, y: float, box: tuple[int, int], size: tuple[int, int] | None = None) -> View:
     return view.crop(int((view.height - box[0]) * y), int((view.width - box[1]) * x), *box, size)
 
 
 @dataclass(frozen=True)
-class _Crop(Geometric):
+class Crop(Geometric):
     size: Size
 
     def __post_init__(self) -> None:
@@ -69,7 +74,7 @@ class _Crop(Geometric):
 
 
 @dataclass(frozen=True)
-class FixedCrop(_Crop):
+class FixedCrop(Crop):
     """A box of `size`, an int or (h, w). `x` and `y` run from 0 (left, top) to 1 (right, bottom)."""
 
     x: float = 0.5
@@ -80,19 +85,19 @@ class FixedCrop(_Crop):
         require_between(0, 1, x=self.x, y=self.y)
 
     def place(self, view: View, rng: np.random.Generator) -> View:
-        return _crop_at(view, self.x, self.y, self.shape)
+        return crop_at(view, self.x, self.y, self.shape)
 
 
 @dataclass(frozen=True)
-class CenterCrop(_Crop):
+class CenterCrop(Crop):
     """The middle box of `size`, an int or (h, w)."""
 
     def place(self, view: View, rng: np.random.Generator) -> View:
-        return _crop_at(view, 0.5, 0.5, self.shape)
+        return crop_at(view, 0.5, 0.5, self.shape)
 
 
 @dataclass(frozen=True)
-class RandomCrop(_Crop):
+class RandomCrop(Crop):
     """A box of `size`, an int or (h, w), anywhere in the frame."""
 
     def place(self, view: View, rng: np.random.Generator) -> View:
@@ -101,7 +106,7 @@ class RandomCrop(_Crop):
 
 
 @dataclass(frozen=True)
-class CornerCrop(_Crop):
+class CornerCrop(Crop):
     """A box at a corner or the centre, scaled to `size`. Its side is one of `scales` times the largest that fits."""
 
     scales: tuple[float, ...] = (1.0, 0.84, 0.71, 0.59, 0.5)
@@ -116,7 +121,7 @@ class CornerCrop(_Crop):
         height, width = self.shape
         zoom = self.scales[int(rng.random() * len(self.scales))] * min(view.height / height, view.width / width)
         box = max(round(height * zoom), 1), max(round(width * zoom), 1)
-        return _crop_at(view, *FIVE_PLACES[int(rng.random() * len(FIVE_PLACES))], box, self.shape)
+        return crop_at(view, *FIVE_PLACES[int(rng.random() * len(FIVE_PLACES))], box, self.shape)
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ def _packets(file: BinaryIO, table: FrameTable, run: _Run) -> Iterator[av.Packet
             if len(data) < size:
                 raise VideoError("it is shorter than its frame table says")
         packet: av.Packet = av.Packet(size)  # A packet of FFmpeg's own has the zero padding that decoders rely on.
-        packet.update(data[offset - start : offset - start + size])  # type: ignore[arg-type]
+        packet.update(cast(bytes, data[offset - start : offset - start + size]))
         packet.pts = number
         if number in keys:
             packet.is_keyframe = True

@@ -8,15 +8,19 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import av
+import numpy as np
 
 from streamvid.errors import VideoError
 from streamvid.video.colour import LIMITED_RANGE
 from streamvid.video.container import check_length, open_video
 from streamvid.video.scaling import Scaler
 from streamvid.video.sequence import Playback, damage_note
+from streamvid.video.sound import Track
 
 # MPEG-4 at this quantiser decodes 1.5 to 3 times as fast as H.264 of like quality. See docs/packing.md.
 _ENCODER = {"g": "4", "qmin": "2", "qmax": "2", "bf": "0"}
+# MPEG audio layer II encodes several times as fast as AAC.
+_SOUND_RATE, _SOUND_BITS_PER_SECOND = 48_000, 96_000
 _TICK = Fraction(1, 60000)  # MPEG-4 allows no finer clock than 1/65535 s.
 _EARLY_SECONDS = 1e-3  # A frame this much before a start still belongs to it: containers round times.
 _ROUNDING_SECONDS = 0.01  # Annotations are no finer, so a smaller overrun is not worth reporting.
@@ -32,9 +36,11 @@ class Cut(NamedTuple):
 
 
 class _Clip:
-    """One file being written."""
+    """One file being written. `sound` is the file to take that from, and the time there at which the clip starts."""
 
-    def __init__(self, path: Path, scaler: Scaler, rate: Fraction, start: float) -> None:
+    def __init__(
+        self, path: Path, scaler: Scaler, rate: Fraction, start: float, sound: tuple[BinaryIO, float] | None
+    ) -> None:
         self._container = av.open(str(path), "w", format="mp4", options={"movflags": "write_colr"})
         self._stream = self._container.add_stream("mpeg4", rate=rate, options=_ENCODER)
         encoder = self._stream.codec_context
@@ -42,7 +48,9 @@ class _Clip:
         encoder.colorspace, encoder.color_range = scaler.colorspace, LIMITED_RANGE
         encoder.color_primaries, encoder.color_trc = scaler.primaries, scaler.transfer
         self._start, self._last_tick = start, -1
-        self.frames = 0
+        self.frames, self._rate, self._sound = 0, rate, sound
+        if sound:
+            self._track = self._container.add_stream("mp2", _SOUND_RATE, layout="mono", bit_rate=_SOUND_BITS_PER_SECOND)
 
     def add(self, seconds: float, frame: av.VideoFrame) -> None:
         self._last_tick = max(round((seconds - self._start) / _TICK), self._last_tick + 1)
@@ -50,9 +58,26 @@ class _Clip:
         self._container.mux(self._stream.encode(frame))
         self.frames += 1
 
-    def close(self) -> None:
+    def _add_sound(self, file: BinaryIO, start: float) -> None:
+        count, written = round((self._last_tick * _TICK + 1 / self._rate) * _SOUND_RATE), 0
+        resume = file.tell()  # The frames' demuxer is still reading.
+        with open_video(file) as video:
+            for first, piece in Track(video).pieces(start, count, _SOUND_RATE):
+                samples = np.concatenate(
+                    [np.zeros(max(first - written, 0), np.float32), piece[max(written - first, 0) :]]
+                )
+                if len(samples):
+                    frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+                    frame.sample_rate, frame.pts, written = _SOUND_RATE, written, written + len(samples)
+                    self._container.mux(self._track.encode(frame))
+        file.seek(resume)
+        self._container.mux(self._track.encode())
+
+    def close(self, *, is_whole: bool = True) -> None:
         with self._container:
             self._container.mux(self._stream.encode())
+            if self._sound and is_whole:
+                self._add_sound(*self._sound)
 
 
 def transcode(
@@ -63,7 +88,9 @@ def transcode(
     *,
     tone_map: bool = True,
 ) -> tuple[list[Cut], str]:
-    """Write each (start, stop) span of seconds to its path. Spans may overlap, and hold at least one frame.
+    """Write each (start, stop) span of seconds, with its sound in mono, to its path.
+
+    Spans may overlap, and hold at least one frame.
 
     Only the spans that are in progress are open, so memory does not grow with the recording. Also returns a note on
     any damage that was met.
@@ -77,12 +104,12 @@ def transcode(
 
     def close_running() -> None:
         for clip in running.values():
-            clip.close()
+            clip.close(is_whole=False)
 
     with open_video(file) as stream, contextlib.ExitStack() as cleanup:
         cleanup.callback(close_running)
-        rate, tick = Fraction(stream.guessed_rate or 25).limit_denominator(1001), float(stream.time_base or 1)
-        playback = Playback(file, stream)
+        rate, tick = Fraction(float(stream.guessed_rate or 25)).limit_denominator(1001), float(stream.time_base or 1)
+        playback, has_sound = Playback(file, stream), Track(stream).stream is not None
         timed = playback.timed(lambda frame: frame)
         for time, frame in timed:
             if scaler is None:
@@ -98,14 +125,18 @@ def transcode(
                 if (count == 1 and time > origin and late > 0) or (late > _GAP_SECONDS and playback.lost):
                     cuts[number] = Cut(0, "all of its frames are lost to damage")
                 else:
-                    running[number] = _Clip(paths[number], scaler, rate, seconds)
+                    running[number] = _Clip(
+                        paths[number], scaler, rate, seconds, (file, time * tick) if has_sound else None
+                    )
             if running:
                 scaled = scaler(frame)
                 for clip in running.values():
                     clip.add(seconds, scaled)
             elif not waiting:
                 break
-        for number, clip in running.items():
+        while running:
+            number, clip = running.popitem()
+            clip.close()
             overrun = spans[number][1] - seconds - 1 / rate
             clipped = f"clipped, since it runs {overrun:.2f} s past the recording's end"
             cuts[number] = Cut(clip.frames, clipped if _ROUNDING_SECONDS < overrun < math.inf else "")

@@ -75,6 +75,10 @@ class FrameTable:
         """From the first frame to the end of the last, which is taken to last as long as an average one."""
         return float(self.pts[-1] - self.pts[0]) * self.time_base * len(self) / max(len(self) - 1, 1)
 
+    def start_of(self, number: int) -> float:
+        """When a frame is shown or, for the number after the last, when the video ends."""
+        return float(self.seconds[number] if number < len(self) else self.seconds[0] + self.duration_seconds)
+
     @property
     def shown_size(self) -> tuple[int, int]:
         """(width, height) of a stored frame after the container's crop."""

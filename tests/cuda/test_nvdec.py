@@ -64,8 +64,8 @@ def test_frames_in_nvdecs_layout_give_the_cpus_pixels(tmp_path, kind, size):
 def test_what_nvdec_does_not_take_is_named_once_and_decoded_on_the_cpu(tmp_path, dataset_of, caplog):
     kinds = {"a.mp4": {"pix_fmt": "yuv422p"}, "b.mp4": {"pix_fmt": "yuv422p"}, "c.mkv": {"codec": "ffv1"}}
     paths = [videos.write_numbered(tmp_path / name, 3, **options) for name, options in kinds.items()]
-    data, decoder = dataset_of(*paths), Decoder(sv.Clip(3), Pipeline(None, (), None).framing, 0, False, nvdec=0)
-    (group,) = decoder([Item(n, 0, n, data.location(n)) for n in range(3)])
+    data, decoder = dataset_of(*paths), Decoder(Pipeline(sv.Clip(3), None, (), None).framing, 0, False, nvdec=0)
+    (group,) = decoder([Item.of(data, n, 0, n, n) for n in range(3)])
     assert np.array_equal(group.pixels[CROPPED], [videos.decode_all(path) for path in paths])
     assert [name for name in kinds if f"{name} (" in caplog.text] == ["a.mp4", "c.mkv"]
 

@@ -1,0 +1,128 @@
+"""Reading the list that `Dataset.annotate` is given."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from streamvid.errors import InputError, InputFileError
+from streamvid.labels import (
+    JSON_LINES,
+    SplitNames,
+    Table,
+    column_name,
+    field_name,
+    field_values,
+    is_number,
+    is_video,
+    parse_span,
+    path_rows,
+    read_cells,
+    read_json_lines,
+    read_text,
+    whole_number,
+)
+
+_PATH = ("path", "video_path", "file_path", "filepath", "video", "file", "filename", "file_name", "source")
+_LABEL = ("label", "class", "class_name", "category")
+_TIME_ENDINGS = ("", "_time", "_seconds", "_sec", "_s", "_timestamp")
+_START = [f"start{ending}" for ending in _TIME_ENDINGS]
+_END = [f"{word}{ending}" for word in ("end", "stop") for ending in _TIME_ENDINGS]
+
+
+@dataclass
+class Annotations:
+    """Each list has one entry for each row. An empty label or split says nothing."""
+
+    file: Path
+    places: list[str]
+    paths: list[str]
+    seconds: list[tuple[float, float] | None]
+    splits: list[str]
+    labels: dict[str, list[str]]
+    fields: dict[str, list[Any]]
+
+
+def _names_paths(cells: list[str]) -> bool:
+    return any(column_name(cell) in _PATH for cell in cells)
+
+
+def _without_header(file: Path) -> Table:
+    """Rows of a path and perhaps a label."""
+    rows = [(place, [path, *rest]) for place, path, rest in path_rows(file)]
+    width = max((len(cells) for _, cells in rows), default=0)
+    if not 1 <= width <= 2:
+        raise InputError(f"{file} needs a header with a column named path, and a row for each video.")
+    return Table(file, ["path", "label"][:width], [(place, [*cells, ""][:width]) for place, cells in rows])
+
+
+def _table(file: Path) -> Table:
+    if not file.is_file():
+        raise InputFileError(f"There is no file {file}.")
+    if file.suffix.lower() in JSON_LINES or read_text(file).lstrip().startswith("{"):
+        return read_json_lines(file)
+    return read_cells(file, _names_paths, is_data=lambda cells: any(map(is_video, cells))) or _without_header(file)
+
+
+def _seconds(table: Table, used: set[int | None]) -> list[tuple[float, float] | None]:
+    start, end = table.place_of(_START), table.place_of(_END)
+    if start is None and end is None:
+        return [None] * len(table.rows)
+    stop = table.place_of(["duration"]) if end is None else end
+    if start is None or stop is None:
+        raise InputError(f"{table.path}: a span needs the columns start and end, in seconds, and it has only one.")
+    used |= {start, stop}
+    spans = [
+        parse_span(cells[start], cells[stop], place, is_duration=end is None) if cells[start] or cells[stop] else None
+        for place, cells in table.rows
+    ]
+    return spans
+
+
+def _splits(table: Table, used: set[int | None]) -> list[str]:
+    """From the column named so, or else from one that holds nothing but names of splits."""
+    names = SplitNames()
+
+    def holds_splits(column: int) -> bool:
+        cells = table.values(column)
+        return bool(cells) and all(map(names.exactly, cells[:1])) and all(map(names.exactly, set(cells)))
+
+    if (column := table.place_of(["split"])) is None:
+        column = next((c for c in range(len(table.header)) if c not in used and holds_splits(c)), None)
+    if column is None:
+        return [""] * len(table.rows)
+    used.add(column)
+    cells = list(set(table.values(column)))
+    meant = SplitNames.settle([names.exactly(cell) or cell.lower() for cell in cells])
+    return list(map({"": "", **dict(zip(cells, meant, strict=True))}.__getitem__, table.cells(column)))
+
+
+def _holds_classes(cells: list[str]) -> bool:
+    """Fractions and lists are targets of another kind, and so are fields."""
+    kinds = set(cells) - {"", "-1"}
+    return not any(cell[0] in "[{" or (is_number(cell) and whole_number(cell) is None) for cell in kinds)
+
+
+def read_annotations(file: Path, labels: Collection[str]) -> Annotations:
+    """`labels` are the names of the dataset's own."""
+    table = _table(file)
+    if (path := table.place_of(_PATH)) is None:
+        raise InputError(f"{file} has no column named path. Its columns: {', '.join(table.header)}.")
+    columns = {name: table.place_of([column_name(name)]) for name in labels} | {"class": table.place_of(_LABEL)}
+    labelled = {name: c for name, c in columns.items() if c is not None and _holds_classes(table.cells(c))}
+    used: set[int | None] = {path, *labelled.values()}
+    seconds, splits = _seconds(table, used), _splits(table, used)
+    free = [column for column in range(len(table.header)) if column not in used and field_name(table, column)]
+    names = [field_name(table, column) for column in free]
+    for name in (name for name in names if names.count(name) > 1):
+        raise InputError(f"{file}: two columns are named {name}.")
+    return Annotations(
+        file,
+        [place for place, _ in table.rows],
+        [re.sub(r"^'(?=[-+=@\t\r])", "", cell) if cell[:1] == "'" else cell for cell in table.cells(path)],
+        seconds,
+        splits,
+        {name: table.cells(column) for name, column in labelled.items()},
+        {name: field_values(table, column) for name, column in zip(names, free, strict=True)},
+    )

@@ -1,0 +1,51 @@
+"""Spans of frames: from times, and as sliding windows."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamvid.data.rows import Rows, require_few_enough
+from streamvid.data.videos import Ints
+
+Floats = NDArray[np.float64]
+
+_EARLY_SECONDS = 1e-3  # A frame this much before a time still starts at it: containers round times.
+
+
+def frames_between(times: Floats, seconds: Floats) -> Ints:
+    """For (n, 2) starts and ends, the frames that start between them or, if none does, the one then on show.
+
+    `times` says when each frame starts and the last one ends.
+    """
+    first, stop = times[:-1].searchsorted(seconds - _EARLY_SECONDS).T
+    first = np.where(first < stop, first, times[:-1].searchsorted(seconds[:, 0] + _EARLY_SECONDS, "right") - 1)
+    return np.column_stack([first, np.maximum(stop, first + 1)])
+
+
+def _slid(ranges: Floats, length: float, hop: float, slack: float = 0) -> tuple[Ints, Floats]:
+    """Each window's range among `ranges`, and its start and end. A range's last is moved back to end with it."""
+    counts = np.ceil(np.maximum(ranges[:, 1] - ranges[:, 0] - length - slack, 0) / hop) + 1
+    require_few_enough(counts.sum())
+    parents = np.repeat(np.arange(len(ranges)), counts.astype(np.int64))
+    steps = np.arange(len(parents)) - (counts.cumsum() - counts)[parents]
+    first, last = ranges[parents].T
+    ends = np.where(steps + 1 == counts[parents], last, first + steps * hop + length)
+    return parents, np.column_stack([np.maximum(ends - length, first), ends])
+
+
+def frame_windows(rows: Rows, length: int, hop: int) -> Rows:
+    parents, spans = _slid(rows.frame_ranges().astype(np.float64), length, hop)
+    return rows.divided(parents, spans.astype(np.int64))
+
+
+def second_windows(rows: Rows, length: float, hop: float) -> Rows:
+    require_few_enough(rows.videos.fact("milliseconds", np.unique(rows.ids)).max() / 1000 / hop)
+    ranges, all_parents, all_spans, count = rows.frame_ranges(), [], [], 0
+    for places, times in rows.videos.times(rows.ids):
+        parents, seconds = _slid(times[ranges[places]], length, hop, _EARLY_SECONDS)
+        require_few_enough(count := count + len(parents))
+        spans = frames_between(times, seconds)
+        is_new = np.diff(np.column_stack([parents, spans]), axis=0, prepend=-1).any(1)
+        all_parents.append(places[parents[is_new]])
+        all_spans.append(spans[is_new])
+    order = np.argsort(parents := np.concatenate(all_parents), kind="stable")
+    return rows.divided(parents[order], np.concatenate(all_spans)[order])

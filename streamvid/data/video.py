@@ -1,0 +1,116 @@
+"""One video, read by frame number."""
+
+import functools
+import os
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from streamvid.data.dataset import Dataset
+from streamvid.data.job import Job, Take, require_small_enough
+from streamvid.data.videos import open_named
+from streamvid.errors import InputIndexError, InputTypeError, naming, require_type
+from streamvid.sampling import Size, View, checked_size
+
+
+class Video:
+    """A video file or, as `data[i]`, a dataset's row. Frame n is frame n of a sequential decode, turned upright.
+
+    A row that is a span counts from its own first frame, which is frame `first_frame` of the whole video.
+
+    Args:
+        path: Any video that FFmpeg plays.
+        tone_map: Whether HDR is tone-mapped to BT.709. If not, `read` gives the stored values.
+
+    Attributes:
+        path: For a row, its video's path below the packed folder.
+        height, width: Of a frame, in stored pixels.
+        timestamps: float64 (len,): when each frame is shown, in seconds.
+        seconds, fps: How long it lasts, and its mean frame rate.
+        labels, fields: A row's class numbers and fields, by name.
+
+    Raises:
+        ShardError, VideoError: The file is missing, or cannot be decoded.
+
+    Example:
+        >>> video = sv.Video(next(Path("videos").rglob("*.mp4")))
+        >>> video.read([0, len(video) - 1], size=24).shape
+        torch.Size([2, 3, 24, 32])
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, tone_map: bool = True) -> None:
+        require_type(str | os.PathLike, "the path of a video", path=path)
+        data = Dataset.of_files([path])
+        data.tone_map = tone_map
+        self._open(data, 0)
+
+    @classmethod
+    def of_row(cls, data: Dataset, row: int) -> Self:
+        video = cls.__new__(cls)
+        video._open(data, row)
+        return video
+
+    def _open(self, data: Dataset, row: int) -> None:
+        self._data, self._row, self._location, span = data, row, data.location(row), data.span(row)
+        self._file, self._table = open_named(self._location)
+        self.path, self.first_frame, (self.height, self.width) = (
+            self._location.source,
+            span.start,
+            self._table.upright_size,
+        )
+        self.timestamps: NDArray[np.float64] = self._table.seconds[span].copy()
+        self.seconds = self._table.start_of(span.start + len(self)) - self._table.start_of(span.start)
+        self.fps = len(self) / self.seconds if self.seconds else 0.0
+        self.labels = {name: int(column[row]) for name, column in data.labels.items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.of_row, (self._data, self._row)
+
+    @functools.cached_property
+    def fields(self) -> dict[str, Any]:
+        return {name: values[0] for name, values in self._data.row_fields.read(np.array([self._row])).items()}
+
+    def __len__(self) -> int:
+        return len(self.timestamps)
+
+    def __repr__(self) -> str:
+        span = f" from frame {self.first_frame}" if len(self) < len(self._table) else ""
+        return f"Video({self.path!r}, {len(self)} frames{span}, {self.height}x{self.width}, {self.fps:.4g} fps)"
+
+    def _numbers(self, numbers: Any) -> NDArray[np.int64]:
+        try:
+            chosen = np.arange(len(self))[numbers] if isinstance(numbers, slice) else np.asarray(numbers)
+        except (ValueError, TypeError, RuntimeError):
+            chosen = np.array(None)
+        if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
+            raise InputTypeError("read takes a list of whole frame numbers, a range or a slice.")
+        for number in chosen[(chosen < -len(self)) | (chosen >= len(self))][:1]:
+            raise InputIndexError(f"Frame {number} is out of range: {self!r} has those from 0 to {len(self) - 1}.")
+        return chosen.astype(np.int64) % len(self) + self.first_frame
+
+    def read(self, numbers: ArrayLike | slice = slice(None), *, size: Size | None = None) -> Tensor:
+        """uint8 RGB frames (T, 3, H, W).
+
+        Args:
+            numbers: Which, in any order and with repeats. Negative ones count from the end. The default is all.
+            size: What they are scaled to. None: as stored; an int: the short side; or (height, width).
+
+        Raises:
+            InputIndexError: A number is out of range.
+        """
+        table, size = self._table, None if size is None else checked_size(size)
+        view = View.whole(table.upright_size, size, table.upright_aspect)
+        take = Take(self._numbers(numbers), view, view)
+        with naming(self._location):
+            require_small_enough([take])
+            pixels = np.empty(take.shape, np.uint8)
+            file = self._file.opened_again(self._location)
+            Job(file, table, {"": [take]}, tone_map=self._data.tone_map).prefetched().fill({"": pixels})
+        return torch.from_numpy(pixels)
+
+    def __getitem__(self, numbers: Any) -> Tensor:
+        """As `read`. One number gives one frame, (3, H, W)."""
+        return self.read(numbers) if isinstance(numbers, slice) or np.ndim(numbers) else self.read([numbers])[0]
