@@ -140,7 +140,7 @@ class Colour(recipes.Recipe):
 
     def pipeline(self, view):
         crop = view.crop(self.crop) if view else T.RandomCrop(self.crop)
-        return {"sampler": sv.Segments(self.frames, at=view.at if view else 0.5), "transforms": [crop]}
+        return {"sampler": sv.Segments(self.frames), "transforms": [crop]}
 
 
 def test_a_recipe_trains_resumes_and_is_evaluated(shards, tmp_path, monkeypatch):

@@ -45,7 +45,7 @@ def _parser() -> cli.Parser:
         )
     parser.add_argument("--json", action="store_true", help="print the results as JSON, with accuracies from 0 to 1")
     parser.add_argument(
-        "--batch-size", type=cli.positive, metavar="N", help="per rank (default: 32 on CUDA, otherwise 8)"
+        "--batch-size", type=cli.positive, metavar="N", help="views per rank (default: 32 on CUDA, otherwise 8)"
     )
     shared.add_machine(parser)
     return parser

@@ -39,7 +39,7 @@ def test_the_action_head_is_the_outer_product_under_the_prior_and_an_unseen_pair
 
 def test_the_papers_schedule_and_views():
     assert [PAPER.rate(epoch, []) for epoch in (0, 199.9, 200, 400)] == pytest.approx([0.1, 0.1, 0.01, 0.001])
-    assert len(set(PAPER.views())) == 25
+    assert dataclasses.astuple(PAPER.views()) == (5, 5)
 
 
 def test_many_shot_classes_equal_the_official_lists(real_data):

@@ -81,6 +81,9 @@ class FeatureLoader:
                 indices=torch.from_numpy(rows),
                 frame_indices=torch.zeros(len(rows), 0, dtype=torch.int64),
                 timestamps=torch.zeros(len(rows), 0, dtype=torch.float64),
+                mask=torch.zeros(len(rows), 0, dtype=torch.bool),
+                matrices=torch.eye(3).expand(len(rows), 3, 3),
+                fields={},
             )
         self.epoch, self._position = self.epoch + 1, 0
 

@@ -1,5 +1,6 @@
 """What every recipe has: its optimiser, its schedule, and the way it is tested."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -20,13 +21,17 @@ _STEP_EPOCHS = 200
 
 @dataclass(frozen=True)
 class TestView:
-    """One look at each video: when, from 0 to 1, and which of the centre and four corners."""
+    """How each video is looked at in a test: at so many places in time, in its centre or also its four corners."""
 
-    at: float = 0.5
-    place: int = 0
+    clips: int = 1
+    crops: int = 1
 
-    def crop(self, side: int) -> T.FixedCrop:
-        return T.FixedCrop(side, *T.FIVE_PLACES[self.place])
+    def __post_init__(self) -> None:
+        if self.crops not in (1, 5) or not isinstance(self.clips, int) or self.clips < 1:
+            raise sv.InputError(f"clips must be at least 1 and crops 1 or 5, not {self.clips!r} and {self.crops!r}.")
+
+    def crop(self, side: int) -> T.CenterCrop | T.FiveCrop:
+        return T.CenterCrop(side) if self.crops == 1 else T.FiveCrop(side)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,11 +78,13 @@ class Recipe(ABC):
 
     def loader(self, data: sv.Dataset, view: TestView | None, **options: Any) -> sv.Loader:
         pipeline = {"size": self.size} | self.pipeline(view)
+        if view and view.clips > 1:
+            pipeline["sampler"] = copy.copy(pipeline["sampler"])
+            object.__setattr__(pipeline["sampler"], "views", view.clips)  # Ours are frozen.
         return sv.Loader(data, shuffle=view is None, seed=self.seed, **pipeline, **options)
 
-    def views(self, clips: int | None = None, crops: int | None = None) -> list[TestView]:
-        clips = clips or self.test_clips
-        return [TestView((i + 0.5) / clips, place) for i in range(clips) for place in range(crops or self.test_crops)]
+    def views(self, clips: int | None = None, crops: int | None = None) -> TestView:
+        return TestView(self.test_clips if clips is None else clips, self.test_crops if crops is None else crops)
 
     def make_optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         if self.optimizer == "adamw":

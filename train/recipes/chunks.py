@@ -45,18 +45,17 @@ class Chunks(Recipe):
         return "images" if learned and not self.baseline else ""
 
     def pipeline(self, view: TestView | None) -> dict[str, Any]:
-        at = view.at if view else 0.5
         transforms = [view.crop(self.crop)] if view else [T.RandomCrop(self.crop), T.RandomFlip()]
         if self.baseline:
             return {
-                "sampler": sv.Clip(self.chunks * self.length, at=at),
+                "sampler": sv.Clip(self.chunks * self.length),
                 "transforms": transforms,
                 "outputs": {"clips": T.RGB()},
             }
         return {
-            "sampler": sv.Bursts(self.bursts, self.length, at=at) if self.bursts else sv.EveryFrame(),
+            "sampler": sv.Bursts(self.bursts, self.length) if self.bursts else sv.EveryFrame(),
             "transforms": transforms,
-            "outputs": {"clips": T.EgoChunks(self.chunks, self.length, features=_extractor(self.features), at=at)},
+            "outputs": {"clips": T.EgoChunks(self.chunks, self.length, features=_extractor(self.features))},
         }
 
 

@@ -55,9 +55,11 @@ class Finetune(Recipe):
     def pipeline(self, view: TestView | None) -> dict[str, Any]:
         # No flip, since left and right may be what tells the classes apart. No test crop, since the action may be
         # at the frame's edge.
+        if view and view.crops > 1:
+            raise sv.InputError("The finetune recipe looks at whole frames. Leave --crops out.")
         flow = {"flow": T.Flow(gap=2)} if "flow" in self.streams else {}
         return {
-            "sampler": sv.Segments(self.frames, at=view.at if view else 0.5),
+            "sampler": sv.Segments(self.frames),
             "size": (self.size, self.size),
             "transforms": [] if view else [T.CornerCrop(self.size, scales=(1.0, 0.92, 0.84, 0.76))],
             "outputs": {"rgb": T.RGB(), **flow},

@@ -72,7 +72,7 @@ class TCDC(Recipe):
             "rank+flow": T.FlowGuided(rank, flow),
         }
         return {
-            "sampler": sv.Segments(self.frames, at=view.at if view else 0.5),
+            "sampler": sv.Segments(self.frames),
             "transforms": [view.crop(self.crop)] if view else [T.CornerCrop(self.crop), T.RandomFlip()],
             "outputs": {name: outputs[name] for name in self._inputs},
         }

@@ -1,6 +1,6 @@
 """Checkpoints that predict together, each with its own preprocessing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,6 @@ from tqdm import tqdm
 import streamvid as sv
 from train.engine.checkpoint import Checkpoint, require_same_classes
 from train.engine.ranks import Ranks
-from train.recipes import Recipe
 from train.scoring import probabilities
 
 
@@ -40,13 +39,11 @@ class Ensemble:
         ranks = self._ranks
         batch_size = batch_size or (32 if ranks.device.type == "cuda" else 8)
 
-        def batches(recipe: Recipe) -> Iterator[sv.Batch]:
-            for view in tqdm(
-                recipe.views(clips, crops), unit=" views", leave=False, disable=None if ranks.is_first else True
-            ):
-                with recipe.loader(data, view, batch_size=batch_size, **ranks.placement, **loading) as loader:
-                    yield from loader
-
-        pairs = zip(self.models, self.checkpoints, strict=True)
-        found = [probabilities.probabilities(model, batches(saved.recipe), len(data), ranks) for model, saved in pairs]
+        found = []
+        for model, saved in zip(self.models, self.checkpoints, strict=True):
+            view = saved.recipe.views(clips, crops)
+            videos = max(batch_size // (view.clips * view.crops), 1)
+            with saved.recipe.loader(data, view, batch_size=videos, **ranks.placement, **loading) as loader:
+                batches = tqdm(loader, unit=" batches", leave=False, disable=None if ranks.is_first else True)
+                found.append(probabilities.probabilities(model, batches, len(data), ranks, at_once=batch_size))
         return {head: torch.stack([one[head] for one in found]).mean(0) for head in self.models[0].reported}

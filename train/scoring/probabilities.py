@@ -14,21 +14,35 @@ from train.engine.ranks import Ranks
 from train.models.classifier import NO_TARGET, Classifier
 
 
+def _mean_over_views(model: Classifier, batch: sv.Batch, ranks: Ranks, at_once: int | None) -> dict[str, Tensor]:
+    has_views = batch.frame_indices.ndim == 3
+    outputs = {name: output.flatten(0, 1) if has_views else output for name, output in batch.outputs.items()}
+    count = len(batch) * (batch.frame_indices.shape[1] if has_views else 1)
+    parts, size = [], -(-count // max(count // (at_once or count), 1))  # Even parts, of under twice `at_once`.
+    for start in range(0, count, size):
+        with ranks.autocast():
+            parts.append(model({name: output[start : start + size] for name, output in outputs.items()}))
+    return {
+        head: torch.cat([part[head] for part in parts]).exp().unflatten(0, (len(batch), -1)).mean(1).cpu()
+        for head in parts[0]
+    }
+
+
 @torch.no_grad()
-def probabilities(model: Classifier, batches: Iterable[sv.Batch], videos: int, ranks: Ranks) -> dict[str, Tensor]:
-    """Each head's (videos, classes), averaged over the times that a video occurs in any rank's batches."""
+def probabilities(
+    model: Classifier, batches: Iterable[sv.Batch], videos: int, ranks: Ranks, *, at_once: int | None = None
+) -> dict[str, Tensor]:
+    """Each head's (videos, classes), from all ranks' batches. About `at_once` views pass through the model together."""
     model.eval()
     sums: dict[str, Tensor] = {}
     looks = torch.zeros(videos)
     for batch in batches:
-        with ranks.autocast():
-            scores = model(batch.outputs)
         valid = batch.valid.cpu()  # A repeat that fills a rank's last batch does not count.
         looks.index_add_(0, batch.indices, valid.float())
-        for head, values in scores.items():
+        for head, values in _mean_over_views(model, batch, ranks, at_once).items():
             if head not in sums:
                 sums[head] = torch.zeros(videos, values.shape[1])
-            sums[head].index_add_(0, batch.indices[valid], values.exp().cpu()[valid])
+            sums[head].index_add_(0, batch.indices[valid], values[valid])
     looks = ranks.total(looks)
     return {head: ranks.total(values) / looks[:, None] for head, values in sums.items()}
 
