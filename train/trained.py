@@ -67,9 +67,8 @@ class Trained:
         """
         with self.loader(video, rank=0, world_size=1) as loader:
             example = {name: torch.cat([output[:1]] * 2) for name, output in next(iter(loader)).outputs.items()}
-        example = {name: output for name, output in example.items() if "." not in name}  # Not `clips.ok` and the like.
         sizes = {name: {0: torch.export.Dim.DYNAMIC} for name in example}
-        return torch.export.export(self.network, (example,), dynamic_shapes=(sizes,))
+        return torch.export.export(self.network.for_export(), (example,), dynamic_shapes=(sizes,))
 
 
 def load(run: str | os.PathLike[str], *, device: str | torch.device = "auto") -> Trained:

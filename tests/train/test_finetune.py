@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -12,6 +13,7 @@ from tests.support.commands import fails, succeeds
 from train import evaluate, run, synthetic
 from train.engine.checkpoint import Checkpoint
 from train.models.finetuned import motion_histograms
+from train.recipes import presets_of
 
 QUICK = ["--workers", 0, "--device", "cpu"]
 
@@ -122,3 +124,12 @@ def test_a_loaded_run_predicts_like_its_network_and_its_export(finetuned, motion
         torch.testing.assert_close(program(batch.outputs)["class"].exp(), found[:size])
     with pytest.raises(sv.StateError, match="does not exist"):
         train.load(tmp_path)
+
+
+def test_the_chunks_network_exports_with_its_head_called_class(data, tmp_path):
+    recipe = dataclasses.replace(presets_of("chunks")["small"], size=40, crop=32)
+    model = recipe.model(data.label_classes, [])
+    Checkpoint(recipe, data.label_classes, [], 1, model.state_dict()).save(tmp_path / "chunks.pt")
+    loaded = train.load(tmp_path / "chunks.pt", device="cpu")
+    outputs = next(iter(loaded.loader(data, batch_size=3))).outputs
+    torch.testing.assert_close(loaded.export(data).module()(outputs), loaded.network(outputs))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from train.models.classifier import network_input
 from train.models.heads import LabelHeads
@@ -16,6 +16,7 @@ class ChunkFusion(LabelHeads):
         super().__init__()
         self.pathway = fast_pathway()
         self.add_heads(chunks * self.pathway.widths[-1], classes, actions)
+        self.heads = nn.ModuleDict(zip(self.labels, self._last_layers(), strict=True))  # As checkpoints name them.
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         clips = inputs["clips"]

@@ -40,6 +40,10 @@ class Classifier(nn.Module):
         linear: list[nn.Module] = [module for module in self.modules() if isinstance(module, nn.Linear)]
         return linear[-1:]
 
+    def for_export(self) -> Self:
+        """The same network, in a form that torch.export takes."""
+        return self
+
     def parameter_groups(self) -> list[dict[str, Any]]:
         """For the optimiser. A group's `lr_scale` multiplies its rate."""
         return [{"params": list(self.parameters())}]

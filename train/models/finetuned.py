@@ -64,8 +64,8 @@ class Finetuned(LabelHeads):
 
     def train(self, mode: bool = True) -> Self:
         self.training = mode
-        if self.backbone.training != (wanted := mode and not self.frozen):
-            self.backbone.train(wanted)
+        if not self.frozen:  # A frozen one stays as it was made, in evaluation mode.
+            self.backbone.train(mode)
         return self
 
     def parameter_groups(self) -> list[dict[str, Any]]:

@@ -1,6 +1,8 @@
 """A linear head for each label, and the actions that verbs and nouns make."""
 
+import copy
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +21,8 @@ class LabelHeads(Classifier):
     columns: Tensor
 
     def add_heads(self, features: int, classes: Mapping[str, int], actions: Sequence[Sequence[int]]) -> None:
-        self.heads = nn.ModuleDict({label: nn.Linear(features, count) for label, count in classes.items()})
+        self.labels = tuple(classes)
+        self.heads: nn.ModuleDict | nn.ModuleList = nn.ModuleList(nn.Linear(features, n) for n in classes.values())
         self.reported = (*classes, "action") if actions else tuple(classes)
         self.loss_weights = dict.fromkeys(self.reported, 1.0)
         if actions:
@@ -31,17 +34,24 @@ class LabelHeads(Classifier):
             self.register_buffer("columns", columns, persistent=False)
 
     def _last_layers(self) -> list[nn.Module]:
-        return list(self.heads.values())
+        return list(self.heads.children())
+
+    def for_export(self) -> Self:
+        """With the heads in a list. torch.export writes a module's name into code, where `class` cannot stand."""
+        other = copy.copy(self)
+        other._modules = self._modules | {"heads": nn.ModuleList(self._last_layers())}
+        return other
 
     def targets(self, labels: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        targets = {label: labels[label] for label in self.heads}
+        targets = {label: labels[label] for label in self.labels}
         if "action" in self.reported:
             verbs, nouns = labels["verb"], labels["noun"]
             targets["action"] = self.columns[verbs, nouns].masked_fill((verbs < 0) | (nouns < 0), NO_TARGET)
         return targets
 
     def scores(self, features: Tensor) -> dict[str, Tensor]:
-        scores = {label: head(features).float().log_softmax(1) for label, head in self.heads.items()}
+        heads = zip(self.labels, self._last_layers(), strict=True)
+        scores = {label: head(features).float().log_softmax(1) for label, head in heads}
         if "action" in self.reported:
             scores["action"] = scores["verb"][:, self.pairs[0]] + scores["noun"][:, self.pairs[1]]
         return scores
