@@ -5,7 +5,6 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 from torch import Tensor
-from torchvision.utils import flow_to_image
 
 import streamvid as sv
 from shards_tool.preview_chunks import chunk_rows
@@ -59,19 +58,12 @@ def _page(panels: list[_Panel], time: int | None) -> Image.Image:
     return page
 
 
-def _flow_picture(flow: Tensor) -> Tensor:
-    """Hue is direction. Speed is scaled per clip, so that a few wild vectors cannot wash the rest out."""
-    speed = flow.norm(dim=1, keepdim=True)
-    limit = speed.flatten().kthvalue(max(int(0.99 * speed.numel()), 1)).values.clamp_min(0.05)
-    return flow_to_image(flow * (limit / speed.clamp_min(limit)))
-
-
 def _panel(data: sv.Dataset, batch: sv.Batch, row: int) -> _Panel:
     names = data.describe(int(batch.indices[row]))["classes"].values()
     title = ascii(" ".join([batch.sources[row], *names]))[1:-1]  # The built-in font has few letters.
     if "chunks" in batch:
         return _Panel(title, *chunk_rows(batch, row))
-    flow = _flow_picture(batch["flow"][row])
+    flow, _ = sv.ops.flow_colours(batch["flow"][row])
     return _Panel(title, [("RGB", batch["rgb"][row]), ("flow", flow), ("dynamic image", batch["rank"][row])])
 
 

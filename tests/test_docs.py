@@ -1,8 +1,13 @@
+import doctest
+import inspect
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
+import streamvid as sv
 from benchmarks import report
 from shards_tool.__main__ import main
 from tests.support.commands import succeeds
@@ -14,6 +19,12 @@ EXAMPLES = {
     f"{page.stem}-{number}": code
     for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
+}
+PUBLIC = {
+    f"{module.__name__}.{name}": value
+    for module in (sv, sv.transforms, sv.ops)
+    for name in module.__all__
+    if inspect.isclass(value := getattr(module, name)) or inspect.isfunction(value)
 }
 
 
@@ -30,6 +41,16 @@ def project(tmp_path_factory):
 def test_the_example_runs(project, monkeypatch, name):
     monkeypatch.chdir(project)
     exec(compile(EXAMPLES[name], name, "exec"), {"__name__": "__main__"})
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_docstrings_examples_run(project, monkeypatch, name):
+    monkeypatch.chdir(project)
+    names = {"sv": sv, "T": sv.transforms, "ops": sv.ops, "torch": torch, "np": np, "Path": Path}
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    for test in doctest.DocTestFinder().find(PUBLIC[name], name, globs=names):
+        runner.run(test)
+    assert not runner.failures
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -80,7 +80,8 @@ class Dataset:
         require_type(Storage, "an sv.Storage", storage=storage)
         require_whole(fold=fold)
         indexes = shard_format.read_indexes(shards, storage)
-        if not 1 <= fold <= (folds := max(1, *(len(index.splits) for index in indexes))):
+        folds = max(1, *(len(index.splits) for index in indexes))
+        if not 1 <= fold <= folds:
             where = indexes[0].file.name
             raise ShardError(f"The shards at {where} have {folds} fold(s) of splits, so fold {fold} does not exist.")
         self.tone_map = tone_map

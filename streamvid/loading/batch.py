@@ -106,6 +106,6 @@ class Batch:
             samples: How many to draw, from the first on.
             frames: How many of each clip, spread evenly.
         """
-        from streamvid.loading.picture import draw  # It imports torchvision.
+        from streamvid.loading.picture import draw  # Only this needs Pillow.
 
         return draw(self, samples, frames)

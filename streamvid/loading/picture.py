@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 from torch import Tensor
-from torchvision.utils import flow_to_image
 
 from streamvid.errors import require_positive
+from streamvid.ops import flow_colours
 
 if TYPE_CHECKING:
     from streamvid.loading.batch import Batch
@@ -22,19 +22,6 @@ _MAX_TITLE = 200
 Strip = tuple[str, list[Image.Image]]
 
 
-def flow_colours(flow: Tensor) -> tuple[Tensor, float]:
-    """uint8 (T, 3, H, W) for flow (T, 2, H, W), and the speed that has full colour. Hue is direction.
-
-    That speed is the clip's 99th percentile, so that a few wild vectors cannot wash the rest out.
-    """
-    speed = flow.norm(dim=1, keepdim=True)
-    limit = float(speed.flatten().kthvalue(max(int(0.99 * speed.numel()), 1)).values.clamp_min(0.05))
-    # torchvision scales by the fastest vector that it is given.
-    with_limit = torch.cat([flow * (limit / speed.clamp_min(limit)), torch.zeros_like(flow[:1])])
-    with_limit[-1, 0] = limit
-    return flow_to_image(with_limit)[:-1], limit
-
-
 def _tile(frame: Tensor) -> Image.Image:
     image = Image.fromarray(frame.expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy())
     height = min(max(image.height, _MIN_HEIGHT), _MAX_HEIGHT)
@@ -45,7 +32,7 @@ def _key(side: int) -> Image.Image:
     """Each point has the colour of a motion from the centre to that point."""
     axis = torch.linspace(-1, 1, side)
     flow = torch.stack(torch.meshgrid(axis, axis, indexing="xy"))
-    key = _tile(flow_to_image(flow * (flow.norm(dim=0) <= 1)))
+    key = _tile(flow_colours((flow * (flow.norm(dim=0) <= 1))[None])[0][0])
     pen = ImageDraw.Draw(key)
     pen.text((side - 2, side // 2), "right", "black", anchor="rm")
     pen.text((side // 2, side - 2), "down", "black", anchor="md")

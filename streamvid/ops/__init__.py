@@ -1,6 +1,7 @@
 """Batched operations on plain tensors, for the CPU and CUDA."""
 
 from streamvid.ops.clustering import Clusters, kmeans
+from streamvid.ops.colours import flow_colours
 from streamvid.ops.flow import TVL1, optical_flow, tvl1
 from streamvid.ops.motion.features import NAMES as FEATURE_NAMES
 from streamvid.ops.motion.features import D2Net, Features, detect_features
@@ -28,6 +29,7 @@ __all__ = [
     "dynamic_images",
     "estimate_homographies",
     "fit_homographies",
+    "flow_colours",
     "homographies_between",
     "kmeans",
     "match_features",
