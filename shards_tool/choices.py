@@ -13,3 +13,4 @@ class Choices:
     columns: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
     ticks_per_second: float | None = None  # --time-unit
     spellings: str | None = None  # --spellings
+    fields: Sequence[str] = ()  # --column field=NAME: the columns that have no role, whatever they look like.

@@ -11,7 +11,7 @@ from streamvid.cli import usable_cores
 from streamvid.labels import UNUSED, SplitNames
 
 _SPLITS = {"train": "train", "val": "val", "test": "test", "unused": UNUSED, "none": None}
-_ROLES = ("path", "label", "split", "group", "start", "end", "duration")
+_ROLES = ("path", "label", "split", "group", "start", "end", "duration", "field")
 
 
 def _part(text: str) -> tuple[int, int]:
@@ -30,7 +30,7 @@ def _split_of(text: str) -> tuple[str, str | None]:
 
 def _column(text: str) -> tuple[str, str | None]:
     role, _, name = text.partition("=")
-    if role not in _ROLES or not name or (role, name) == ("path", "none"):
+    if role not in _ROLES or not name or (role in ("path", "field") and name == "none"):
         raise argparse.ArgumentTypeError(f"expected ROLE=NAME with one of {', '.join(_ROLES)}, not {text!r}")
     return role, None if name == "none" else name
 
@@ -52,7 +52,8 @@ def choices(options: argparse.Namespace) -> Choices:
     columns: dict[str, list[str | None]] = {}
     for role, name in options.column or ():
         columns.setdefault(role, []).append(name)
-    return Choices(SplitNames(dict(options.split_of or ())), columns, options.time_unit, options.spellings)
+    fields = list(filter(None, columns.pop("field", ())))
+    return Choices(SplitNames(dict(options.split_of or ())), columns, options.time_unit, options.spellings, fields)
 
 
 def add(pack: cli.Parser) -> None:
@@ -70,7 +71,7 @@ def add(pack: cli.Parser) -> None:
         nargs="+",
         type=Path,
         metavar="CSV",
-        help="EPIC-KITCHENS files, or lists of paths and labels (default: found in the folder)",
+        help="official files, or CSV or JSON Lines lists of paths, labels and fields (default: found in the folder)",
     )
     labels.add_argument(
         "--splits", type=Path, metavar="DIR", help="the official split lists (default: found in or beside the folder)"
@@ -133,7 +134,7 @@ def add(pack: cli.Parser) -> None:
         action="extend",
         type=_column,
         metavar="ROLE=NAME",
-        help=f"the column, or none, that holds the {', '.join(_ROLES)} (default: by its name and cells)",
+        help=f"the column, or none, that holds the {', '.join(_ROLES[:-1])}, or is only a field (default: by its name)",
     )
     unclear.add_argument(
         "--time-unit",

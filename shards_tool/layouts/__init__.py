@@ -41,12 +41,14 @@ def _find_official_lists(find: Finder, choices: Choices) -> Path | None:
     return None if found and folders.has_splits(find.folder, find.videos, choices.names) else found
 
 
-def _refuse_rivals(files: list[Path], official: Listing, find: Finder, choices: Choices) -> None:
+def _beside_official(files: list[Path], official: Listing, find: Finder, choices: Choices) -> Listing:
+    """Add the fields that other lists give, and refuse those that give other labels or splits."""
+    asides, used = [], {path.resolve() for path in official.files}
     for path in files:
-        if path in official.files or _NUMBERED_FOLD.search(path.stem):
+        if path.resolve() in used or _NUMBERED_FOLD.search(path.stem):
             continue
         try:
-            rivals = discovery.find_lists([path], find, choices)
+            rivals, more = discovery.find_lists([path], find, choices)
         except InputError:  # Beside official lists, such a file is only reported.
             continue
         if any(discovery.differs(one, official, find, choices.names) for one in rivals):
@@ -54,6 +56,8 @@ def _refuse_rivals(files: list[Path], official: Listing, find: Finder, choices: 
                 f"{path} gives labels or splits, and so do the official lists. "
                 f"Choose with --annotations, or with --splits {official.files[0].parent}."
             )
+        asides += more
+    return lists.describe(official, asides, find, choices)
 
 
 def _by_named_files(paths: list[Path], find: Finder, choices: Choices, skip_missing: bool) -> Listing:
@@ -67,19 +71,16 @@ def _by_found_files(
 ) -> tuple[Listing, list[Path]]:
     """The listing, and the files that were looked at."""
     if official_lists := _find_official_lists(find, choices):
-        official = _by_official_lists(official_lists, find)
-        _refuse_rivals(files, official, find, choices)
-        return official, files
+        return _beside_official(files, _by_official_lists(official_lists, find), find, choices), files
     if paths := epic.find_annotations(find.folder, find.videos, files):
         return _by_named_files(paths, find, choices, skip_missing), files
-    found = discovery.find_lists(files, find, choices)
+    found, asides = discovery.find_lists(files, find, choices)
     files = files + discovery.check_beside(found, find, choices.names)
-    if not found or _is_ucf101(find, choices):
-        listing = _by_names(find, choices)
-        if not any(discovery.differs(one, listing, find, choices.names) for one in found):
-            return listing, files
+    listing = _by_names(find, choices) if not found or _is_ucf101(find, choices) else None
     try:
-        return lists.read(found, find, choices, skip_missing=skip_missing), files
+        if listing and not any(discovery.differs(one, listing, find, choices.names) for one in found):
+            return lists.describe(listing, [*found, *asides], find, choices), files
+        return lists.read(found, find, choices, skip_missing=skip_missing, asides=asides), files
     except InputError as error:
         raise InputError(f"{error} {discovery.WITHOUT}") from None
 

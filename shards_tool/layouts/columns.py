@@ -2,15 +2,16 @@
 
 import itertools
 import re
-import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from shards_tool.choices import Choices
-from shards_tool.layouts import list_splits, list_times
+from shards_tool.layouts import fields, list_splits, list_times
+from shards_tool.layouts.kinds import MANY_ROWS, is_content, is_text, kind_of
 from streamvid import InputError
 from streamvid.labels import (
+    JSON_LINES,
     Finder,
     Roles,
     Table,
@@ -18,10 +19,9 @@ from streamvid.labels import (
     is_number,
     is_video,
     names_a_measure,
-    parse_seconds,
     path_rows,
     read_cells,
-    whole_number,
+    read_json_lines,
 )
 
 NAMES = {
@@ -39,6 +39,8 @@ NAMES = {
 
 def read_list(path: Path, find: Finder, choices: Choices) -> Table:
     """A list with or without a header. Without one, the first column is `path` and the others are numbered."""
+    if path.suffix.lower() in JSON_LINES:
+        return read_json_lines(path)
     asked = {
         role: [column_name(name) for name in names if name and not name.isdecimal()]
         for role, names in choices.columns.items()
@@ -78,7 +80,7 @@ def _with_unknown_header(path: Path, find: Finder) -> Table | None:
         return None
     naming = [c for c in range(len(table.header)) if any(map(find.knows, table.cells(c)))] if table else []
     # In rows of a path and a label, the columns need no names.
-    return table if table and naming and (len(table.header) > 2 or naming[0]) else None
+    return table if table and naming and (len(table.header) > 2 or naming[0] or is_content(table, 1)) else None
 
 
 def _without_header(path: Path, find: Finder, choices: Choices) -> Table:
@@ -128,17 +130,15 @@ def names_videos(table: Table, columns: Iterable[int], find: Finder) -> bool:
     return any(sum(map(find.knows, table.cells(column))) >= least for column in columns)
 
 
-def kind_of(cells: list[str]) -> str:
-    """What a column's cells look like: "classes", "counts" (whole numbers that do not start at 0 or 1) or "other"."""
-    distinct = set(cells) - {"", "-1"}
-    if distinct and all(whole_number(cell) is not None for cell in distinct):
-        numbers = {whole_number(cell) or 0 for cell in distinct}
-        return "classes" if min(numbers) <= 1 and max(numbers) <= 3 * len(numbers) else "counts"
-    numeric = sum(is_number(cell) or parse_seconds(cell) is not None for cell in distinct)
-    if not distinct or 2 * numeric > len(distinct):
-        return "other"
-    is_prose = statistics.median(len(cell.split()) for cell in distinct) > 3
-    return "other" if is_prose and 2 * len(distinct) > len(cells) else "classes"
+def _is_no_label(table: Table, column: int) -> bool:
+    """A `target` may hold scores, and an `action` captions. A `label` that does is refused, and lists are fields."""
+    kind = kind_of(table.cells(column))
+    if kind == "lists" or not re.search("label|class", table.names[column] if table.has_header else table.path.stem):
+        return kind in ("lists", "numbers", "prose")
+    if kind == "prose" and len(table.rows) >= MANY_ROWS:
+        remedy = f"Pass {table.option(field=column)} if so, or {table.option(label=column)} if they are classes"
+        raise table.unclear(column, "captions", remedy)
+    return False
 
 
 def choose(table: Table, find: Finder, choices: Choices, *, has_labels: bool) -> Roles:
@@ -151,7 +151,9 @@ def choose(table: Table, find: Finder, choices: Choices, *, has_labels: bool) ->
         for _, row in table.rows:
             row[roles["path"]] = find.by_id(row[roles["path"]]) or row[roles["path"]]
     whole = any(settled.get(role, 0) is None for role in ("start", "end"))
-    taken = {table.names[column] for column in roles.values()}
+    plain = {column for name in choices.fields if (column := table.asked_for(name)) is not None}
+    taken = {table.names[column] for column in (*roles.values(), *plain)}
+    plain |= {column for column in range(len(table.header)) if is_text(table, column)}
     for role, names in NAMES.items():
         if role in settled or (whole and role in ("start", "end")):
             continue
@@ -161,33 +163,41 @@ def choose(table: Table, find: Finder, choices: Choices, *, has_labels: bool) ->
                 for c, name in enumerate(table.names)
                 if name in names and list_splits.has_two_splits(table, c, choices)
             }
-        if (column := table.place_of([name for name in names if name not in taken])) is not None:
-            roles[role] = column
+        while (column := table.place_of([name for name in names if name not in taken])) is not None:
+            if role != "label" or not _is_no_label(table, column):
+                roles[role] = column
+                break
+            taken.add(table.names[column])
 
     def free() -> list[int]:
-        return [column for column, name in enumerate(table.names) if name and column not in roles.values()]
+        return [c for c, name in enumerate(table.names) if name and c not in roles.values() and c not in plain]
 
     unnamed = [column for column, name in enumerate(table.names) if not name and column not in roles.values()]
     if "path" not in roles:
-        roles["path"] = _path_column(table, free(), find)
+        roles["path"] = _path_column(table, sorted({*free(), *plain}), find)
     if "split" not in roles and "split" not in settled:
         if table.has_header:
             column = list_splits.split_column(table, free() + unnamed, choices.names)
         else:  # The splits follow the labels, unless the second column plainly holds them.
-            plain = [column for column in free() if list_splits.holds_splits(table, column, choices.names)]
-            column = next(iter(plain[::-1] + free()[1:]), None)
+            sure = [column for column in free() if list_splits.holds_splits(table, column, choices.names)]
+            column = next(iter(sure[::-1] + free()[1:]), None)
         roles |= {} if column is None else {"split": column}
     if table.has_header and not whole:
         list_times.add_roles(table, free(), roles, find, choices)
     if "label" not in roles and "label" not in settled:
         if not table.has_header:
-            return roles | {"label": free()[0]} if free() else roles
-        _refuse_unnamed_labels(table, free(), has_labels=has_labels)
+            return roles | {"label": free()[0]} if free() and not _is_no_label(table, free()[0]) else roles
+        if not any(is_content(table, column) for column in fields.columns_of(table, roles)):
+            _refuse_unnamed_labels(table, free(), has_labels=has_labels)
     return roles
 
 
 def _refuse_unnamed_labels(table: Table, free: list[int], *, has_labels: bool) -> None:
+    """In a list with no captions or scores to explain it, another column may be what it was written for."""
+
     def could_be(column: int) -> bool:
+        if MANY_ROWS <= len(table.rows) == len(set(table.cells(column))):
+            return False
         if names_a_measure(table.header[column]) or (has_labels and len(set(table.cells(column))) == 1):
             return False
         return kind_of(table.cells(column)) in (("classes",) if has_labels else ("classes", "counts"))
@@ -197,20 +207,21 @@ def _refuse_unnamed_labels(table: Table, free: list[int], *, has_labels: bool) -
         raise InputError(
             f"{table.path}: no column is named label. If {table.header[found[0]]} holds the labels, "
             f"pass {table.option(label=found[0])}; if splits, {table.option(split=found[0])}; "
-            f"if neither, --column label=none.{others}"
+            f"if a field, {table.option(field=found[0])}; if there are no labels, --column label=none.{others}"
         )
 
 
-def report(table: Table, roles: Roles) -> list[str]:
+def report(table: Table, roles: Roles, *, keeps_fields: bool = True) -> list[str]:
     """A line that says which columns were used for what, and which were not."""
     if not table.has_header and len(roles) == len(table.header):
         return []
     used = ", ".join(
         role + (f"={table.header[c] or c + 1}" if table.names[c] != role else "") for role, c in roles.items()
     )
+    kept = {*roles.values(), *(fields.columns_of(table, roles) if keeps_fields else ())}
     unused = [
         title or f"column {column + 1}"
         for column, title in enumerate(table.header)
-        if column not in roles.values() and (title or table.values(column))
+        if column not in kept and (title or table.values(column))
     ]
     return [f"Columns of {table.path}: {used}." + (f" Not used: {', '.join(unused)}." if unused else "")]

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from shards_tool.choices import Choices
-from shards_tool.layouts import columns, folders, label_files, list_splits
+from shards_tool.layouts import columns, fields, folders, label_files, list_splits
+from shards_tool.layouts.kinds import kind_of
 from shards_tool.layouts.label_files import LABEL_NAME, TABLES, says_so
 from shards_tool.layouts.listing import Listing
 from shards_tool.layouts.lists import List
@@ -32,7 +33,7 @@ def _opened(path: Path, find: Finder, choices: Choices, *, has_labels: bool) -> 
     if label_files.is_unreadable(path):
         if is_about_videos or (is_named_so and suffix in TABLES) or suffix in label_files.PACKED:
             raise InputError(
-                f"{path} could hold labels or splits, but only UTF-8 CSV and text lists are read. Save it so."
+                f"{path} could hold labels or splits, but only UTF-8 CSV, JSON Lines and text are read. Save it so."
             )
         return None
     if not named:
@@ -79,9 +80,9 @@ def _is_meant(found: List, find: Finder, choices: Choices, classes: dict[str, st
         return table.path.parent != find.folder and choices.names.exactly(table.path.parent.name) is not None
     if table.has_header or "split" in roles:
         return True
-    kind = columns.kind_of(table.cells(roles["label"]))
+    kind = kind_of(table.cells(roles["label"]))
     named = _videos_in(found, find)
-    if kind == "other" or (kind == "counts" and has_labels) or len(named) < min(2, len(find.videos)):
+    if kind not in ("classes", "counts") or (kind == "counts" and has_labels) or len(named) < min(2, len(find.videos)):
         return False
     if kind == "classes" and 2 * len(named) >= len(find.videos) and (not has_labels or _agrees(found, classes, find)):
         return True
@@ -127,12 +128,22 @@ def _refuse_selections(bare: list[List], find: Finder, names: SplitNames) -> Non
             and not folders.has_splits(find.folder, find.videos, names)
         ):
             raise InputError(
-                f"{path} names some of the videos, and could be a split. If so, pass --split-of '{path.name}=SPLIT'."
+                f"{path} names some of the videos, and could be a split. "
+                f"If so, pass --split-of '{path.name}=SPLIT', and if not '{path.name}=none'."
             )
 
 
-def find_lists(files: list[Path], find: Finder, choices: Choices) -> list[List]:
-    """Of a folder's `label_files`, those to use. What could hold labels but is unclear or unreadable is refused."""
+def _gives_fields(found: List) -> bool:
+    """Without a header, only captions say what they are."""
+    table, extra = found.table, fields.columns_of(*found)
+    return any(table.has_header or kind_of(table.cells(column)) == "prose" for column in extra)
+
+
+def find_lists(files: list[Path], find: Finder, choices: Choices) -> tuple[list[List], list[List]]:
+    """Of a folder's `label_files`, the lists of labels, splits or times, and those that only give fields.
+
+    What could hold labels but is unclear or unreadable is refused.
+    """
     classes = folders.class_folders(find.videos, choices) if files else {}
     has_labels = bool(classes) or any(LABEL_NAME.search(path.stem) for path in files)
     lists, bare = [], []
@@ -147,4 +158,4 @@ def find_lists(files: list[Path], find: Finder, choices: Choices) -> list[List]:
             _refuse_selections(bare, find, choices.names)
     except InputError as error:
         raise InputError(f"{error} {WITHOUT}") from None
-    return lists
+    return lists, [found for found in bare if _gives_fields(found)]

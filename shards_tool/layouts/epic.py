@@ -107,7 +107,7 @@ def _checked_rows(path: Path, choices: Choices) -> tuple[str, list[Row], list[st
             table, [c for c in range(len(header)) if c not in places.values()], choices.names
         )
     places |= {} if split is None else {"split": split}
-    return id_column, table.named_rows(places), columns.report(table, places)
+    return id_column, table.named_rows(places), columns.report(table, places, keeps_fields=False)
 
 
 def _file_splits(tables: dict[Path, list[Row]], folder: Path, names: SplitNames) -> dict[Path, str]:

@@ -4,6 +4,7 @@ import bz2
 import contextlib
 import gzip
 import itertools
+import json
 import lzma
 import mimetypes
 import os
@@ -14,14 +15,24 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from streamvid.labels import Finder, SplitNames, folder_of, is_video, names_a_measure, possible_paths, subfolders, words
+from streamvid.labels import (
+    JSON_LINES,
+    Finder,
+    SplitNames,
+    folder_of,
+    is_video,
+    names_a_measure,
+    possible_paths,
+    subfolders,
+    words,
+)
 from streamvid.video import series
 
 TABLES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet", ".feather", ".pkl", ".mat", ".npy", ".npz", ".h5")
 PACKED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 LABEL_NAME = re.compile(r"label|annot|split|truth", re.IGNORECASE)
-_UNREADABLE = (*TABLES, ".json", ".jsonl", ".yaml", ".yml", ".xml")
-_USUAL = (*_UNREADABLE, ".csv", ".tsv", ".txt", ".list", ".lst")
+_UNREADABLE = (*TABLES, ".json", ".yaml", ".yml", ".xml")
+_USUAL = (*_UNREADABLE, *JSON_LINES, ".csv", ".tsv", ".txt", ".list", ".lst")
 _HEAD_BYTES, BESIDE_BYTES, _GLANCE_BYTES = 1 << 22, 1 << 17, 1 << 14
 _DEPTH = 3
 _MAX_BESIDE = 200  # Of the folders beside the packed one, of the folders in each, and of the files in them all.
@@ -61,6 +72,8 @@ def contents(path: Path, find: Finder, *, strict: bool = False, size: int = _HEA
     Without `strict`, a path's last part is enough. With it the whole path must fit, and a small number is no name.
     """
     content = _head(path, size).replace(b"\0", b"").decode("utf-8-sig", "replace").lstrip("\ufffd")
+    if path.suffix.lower() in JSON_LINES:
+        content = re.sub(r"(?:\\u[0-9a-fA-F]{4}|\\/)+", lambda escapes: json.loads(f'"{escapes[0]}"'), content)
     cells = Counter(map(str.strip, re.split(r"""[\r\n,;\t|"'<>]+""", content)))
     paths = [names for cell in cells if (names := list(filter(find.knows, possible_paths(cell))))]
     if strict:
@@ -109,7 +122,9 @@ def inside(find: Finder, names: SplitNames) -> list[Path]:
             for name in sorted(entry.name for entry in os.scandir(folder) if entry.is_dir()):
                 is_class = name in held and len(held) > 1 and names.within(name) is None
                 if is_class:
-                    yield from (path for path in _files(folder / name) if says_so(path, names))
+                    yield from (
+                        path for path in _files(folder / name) if says_so(path, names) or path.stem == "metadata"
+                    )
                 elif not name.startswith((".", "__MACOSX")) and not find.has("/".join((*below, name))):
                     yield from search((*below, name))
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from shards_tool.choices import Choices
 from shards_tool.layouts import folders
+from shards_tool.layouts.kinds import is_content
 from shards_tool.layouts.listing import examples
 from streamvid import InputError
 from streamvid.labels import UNUSED, Roles, SplitNames, Table, built_like_splits, names_a_measure, unnumbered, words
@@ -27,6 +28,7 @@ class Row(NamedTuple):
     group: str
     file: Path
     place: str
+    number: int = -1  # In its table.
 
 
 def holds_splits(table: Table, column: int, names: SplitNames) -> bool:
@@ -76,6 +78,8 @@ def refuse_unused_columns(table: Table, roles: Roles, choices: Choices) -> None:
     for column, title in enumerate(table.header):
         cells = table.cells(column)
         if column in roles.values() or names_a_measure(title) or not built_like_splits(Counter(cells)):
+            continue
+        if column in map(table.asked_for, choices.fields) or is_content(table, column):
             continue
         labels = table.cells(roles["label"]) if "label" in roles else []
         if not len(set(zip(cells, labels, strict=False))) == len(set(labels)) == len(set(cells)):  # The labels again.

@@ -1,5 +1,6 @@
 """Lists of videos: CSV or TSV with a header, and the `path label` files of mmaction2 and pytorchvideo."""
 
+import dataclasses
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shards_tool.choices import Choices
-from shards_tool.layouts import columns, folders, list_splits, list_times, split_like
+from shards_tool.layouts import columns, fields, folders, list_splits, list_times, split_like
 from shards_tool.layouts.list_splits import Row
 from shards_tool.layouts.listing import Entry, Listing, examples, group_in_name, settle_missing
 from streamvid import InputError
@@ -52,17 +53,20 @@ def _rows(source: List, file_split: str | None, find: Finder, choices: Choices, 
     ticks = [list_times.ticks_per_second(table, roles[role], choices) for role in times]
     is_held_out = file_split not in (None, "train") and choices.names.exactly(table.path.stem) is not None
     found = []
-    for place, cells in table.rows:  # Rows such as totals name no video, and their other cells mean nothing.
+    # Rows such as totals name no video, and their other cells mean nothing.
+    for number, (place, cells) in enumerate(table.rows):
         row = {role: cells[column] for role, column in roles.items()}
         match find(row["path"], table.path.parent):
             case []:
                 missing.append(f"{place}: there is no video {row['path']!r} in {find.folder}")
             case [video]:
-                found.append((place, video, row))
+                found.append((place, video, row, number))
             case several:
                 raise InputError(f"{place}: {row['path']} could be {several[0]} or {several[1]}. Give its whole path.")
-    of_cell = list_splits.splits_of_cells([(place, r["split"]) for place, _, r in found if "split" in r], choices.names)
-    for place, video, row in found:
+    of_cell = list_splits.splits_of_cells(
+        [(place, r["split"]) for place, _, r, _ in found if "split" in r], choices.names
+    )
+    for place, video, row, number in found:
         split = of_cell[row["split"]] if "split" in row else file_split
         if is_held_out and split == "train":
             raise InputError(
@@ -78,7 +82,7 @@ def _rows(source: List, file_split: str | None, find: Finder, choices: Choices, 
             except InputError as error:
                 raise InputError(f"{error} To pack whole videos, pass --column start=none.") from None
         label = _label(row["label"], place) if "label" in row else None
-        yield Row(video, span, label, split, row.get("group", ""), table.path, place)
+        yield Row(video, span, label, split, row.get("group", ""), table.path, place, number)
 
 
 def _class_numbers(rows: list[Row], choices: Choices) -> tuple[list[str], dict[str, int]]:
@@ -142,7 +146,7 @@ def _with_folder_labels(rows: list[Row], choices: Choices) -> list[Row]:
 
 
 def _check_columns_exist(lists: list[List], choices: Choices) -> None:
-    for role, names in choices.columns.items():
+    for role, names in {**choices.columns, "field": choices.fields}.items():
         for name in filter(None, names):
             if all(table.asked_for(name) is None for table, _ in lists):
                 raise InputError(f"--column {role}={name}: the columns are {', '.join(lists[0].table.header)}.")
@@ -160,11 +164,39 @@ def _check_nothing_is_held_out(
     return split_like.check_folders(labels, choices.names)
 
 
-def read(lists: list[List], find: Finder, choices: Choices, *, skip_missing: bool) -> Listing:
-    _check_columns_exist(lists, choices)
+def _source(one: List, rows: list[Row]) -> fields.Source:
+    return fields.Source(*one, {row.number: (row.video, row.span) for row in rows})
+
+
+def _described(
+    listing: Listing, sources: list[fields.Source], asides: Sequence[List], find: Finder, choices: Choices
+) -> Listing:
+    notes, missing = list(listing.notes), list[str]()
+    holds_out = any(entry.sample.splits[0] != "train" for entry in listing.entries)
+    for one in asides:
+        if not holds_out:
+            list_splits.refuse_unused_columns(*one, choices)
+        sources = [*sources, _source(one, list(_rows(one, None, find, choices, missing)))]
+        notes += columns.report(*one)
+    notes += settle_missing(missing, listing.entries, skip=True)
+    files = [*listing.files, *(table.path for table, _ in asides)]
+    return fields.add(dataclasses.replace(listing, notes=notes, files=files), sources)
+
+
+def describe(listing: Listing, asides: Sequence[List], find: Finder, choices: Choices) -> Listing:
+    """Add the fields of lists that were found, and give nothing else. They do not choose the videos."""
+    return _described(listing, [], asides, find, choices)
+
+
+def read(
+    lists: list[List], find: Finder, choices: Choices, *, skip_missing: bool, asides: Sequence[List] = ()
+) -> Listing:
+    """The clips that `lists` name, with the fields of these and of `asides`."""
+    _check_columns_exist([*lists, *asides], choices)
     file_splits = list_splits.splits_of_files([table.path for table, _ in lists], find.folder, choices.names)
     missing: list[str] = []
-    rows = [row for one in lists for row in _rows(one, file_splits[one.table.path], find, choices, missing)]
+    by_list = [list(_rows(one, file_splits[one.table.path], find, choices, missing)) for one in lists]
+    rows = [row for own in by_list for row in own]
     missing_notes = settle_missing(missing, rows, skip_missing)
     sizes = Counter(file for file, _ in {(row.file, row.video) for row in rows})
     list_splits.require_plain_train(file_splits, sizes, len(find.videos), choices.names)
@@ -200,4 +232,5 @@ def read(lists: list[List], find: Finder, choices: Choices, *, skip_missing: boo
         notes.append(f"Packed with no label: {examples(bare)}.")
     notes += split_notes + [line for one in lists for line in columns.report(*one)]
     resize = SHORT_SIDE if any(entry.span for entry in entries) else None
-    return Listing("list", entries, {"class": classes} if classes else {}, notes, resize, list(file_splits))
+    listing = Listing("list", entries, {"class": classes} if classes else {}, notes, resize, list(file_splits))
+    return _described(listing, list(map(_source, lists, by_list)), asides, find, choices)

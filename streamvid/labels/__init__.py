@@ -1,6 +1,6 @@
 """What the names of folders and the rows of lists say about videos: classes, splits and times."""
 
-from streamvid.labels.fields import JSON_LINES, field_name, field_values, read_json_lines
+from streamvid.labels.fields import JSON_LINES, field_name, field_values, plain_json, read_json_lines
 from streamvid.labels.finder import Finder
 from streamvid.labels.folder import (
     MAX_CLASSES,
@@ -45,6 +45,7 @@ from streamvid.labels.text import (
     possible_paths,
     read_cells,
     read_table,
+    read_text,
     two_times,
     whole_number,
 )
@@ -83,10 +84,12 @@ __all__ = [
     "parse_seconds",
     "parse_span",
     "path_rows",
+    "plain_json",
     "possible_paths",
     "read_cells",
     "read_json_lines",
     "read_table",
+    "read_text",
     "shared_start",
     "splits_by_folders",
     "subfolders",

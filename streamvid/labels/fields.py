@@ -1,5 +1,7 @@
 """A list's other columns as fields: numbers, flags, lists and text, with None for what is missing."""
 
+import ast
+import contextlib
 import json
 import re
 from collections.abc import Sequence
@@ -16,9 +18,28 @@ _FLAGS = {"true": True, "false": False}
 # A leading zero, or more digits than a number holds, marks an id.
 _WHOLE = re.compile(r"[-+]?(0|[1-9]\d{0,17})")
 _NUMBER = re.compile(
-    r"[-+]?(?:(?:0|[1-9]\d{0,17})?[.,]\d+|(?:0|[1-9]\d{0,17})\.?|inf)(?:e[-+]?\d{1,3})?", re.IGNORECASE
+    r"[-+]?(?:(?:(?:0|[1-9]\d{0,17})?[.,]\d+|(?:0|[1-9]\d{0,17})\.?)(?:e[-+]?\d{1,3})?|inf)", re.IGNORECASE | re.ASCII
 )
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_DECODER = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else float(name))
+
+
+def _as_list(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"a {type(value).__name__} is no number, text, list, dict or array")
+    return value.tolist()
+
+
+def plain_json(value: object) -> Any:
+    """A copy in JSON's types: arrays and tensors become lists and numbers, and NaN None. TypeError if it has none."""
+    return _DECODER.decode(json.dumps(value, default=_as_list))
+
+
+def _nested(cell: str) -> Any:
+    """A list or dict, written as JSON or as pandas writes it."""
+    with contextlib.suppress(ValueError):
+        return _DECODER.decode(cell)
+    return plain_json(ast.literal_eval(cell))
 
 
 def _numbers(cells: Sequence[str], place: str) -> list[Any] | None:
@@ -40,8 +61,8 @@ def _parsed(cells: Sequence[str], place: str) -> list[Any] | None:
     if not all(cell[0] + cell[-1] in ("[]", "{}") for cell in cells):
         return _numbers(cells, place)
     try:
-        return list(map(json.loads, cells))
-    except (ValueError, RecursionError):
+        return list(map(_nested, cells))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return None
 
 
@@ -73,13 +94,15 @@ def read_json_lines(path: Path) -> Table:
         if not line.strip():
             continue
         try:
-            record = json.loads(line)
+            record = _DECODER.decode(line)
         except (ValueError, RecursionError):
             record = None
         if not isinstance(record, dict):
             raise InputError(f"{path}, line {number}: expected one JSON object, not {line[:80]!r}.")
         places.append(f"{path}, line {number}")
         records.append(record)
+    if not any(records):
+        raise InputError(f"{path} lists no videos.")
     header = list(dict.fromkeys(key for record in records for key in record))
     if len(header) > _MAX_KEYS:
         raise InputError(f"{path} has {len(header):,} different keys. Give each line a path and a few fields.")

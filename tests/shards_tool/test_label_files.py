@@ -8,7 +8,7 @@ import pytest
 
 import streamvid as sv
 from streamvid.labels import Finder
-from tests.support.listings import in_split, labels_of, lay_out, listing_of, notes_of
+from tests.support.listings import in_split, labels_of, lay_out, listing_of
 
 LABELS = {"cam1/a.mp4": "run", "cam1/b c.mp4": "swim", "cam2/d.1.mp4": "run", "cam2/e.mp4": "swim"}
 FOLDERS = {video: video[:4] for video in LABELS}
@@ -53,7 +53,7 @@ def test_lists_are_found_in_subfolders_and_without_file_endings(tmp_path, name, 
 
 @pytest.mark.parametrize(("name", "content"), [
     ("frame_counts.txt", rows([30, 30, 45, 45])), ("train_frames.txt", rows([30, 31, 32, 33])),
-    ("seconds.csv", rows([1.5, 2.5, 1, 3], ",")), ("info.csv", "path,frames,codec\n" + rows(["9,h264"] * 4, ",")),
+    ("seconds.csv", rows([1.5, 2.5, 1, 3], ",")),
     ("README.txt", "Filmed in May.\nSee cam1/a.mp4 first.\nThanks\n"), ("notes.txt", "Café".encode("latin-1")),
     ("budget.xlsx", workbook("tape,12")), ("config.json", '{"fps": 25}'), ("classes.txt", "cam1\ncam2\n"),
     ("todo.txt", "cam1/a.mp4 is blurry"), ("files.txt", "\n".join(LABELS)),
@@ -101,7 +101,10 @@ def test_a_time_that_cannot_be_read_is_an_error_and_not_a_whole_video(tmp_path):
 
 def test_sizes_and_dates_are_no_times(tmp_path):
     listing = listing_of(timed(tmp_path, "height,width,start_date,gender", "240,320,2024-05-01,f"))
-    assert listing.entries[0].span is None and "Not used: height, width, start_date, gender." in notes_of(listing)
+    assert listing.entries[0].span is None
+    assert listing.entries[0].sample.metadata == {
+        "list_height": 240, "list_width": 320, "start_date": "2024-05-01", "gender": "f"
+    }  # fmt: skip
 
 
 def test_spellings_of_a_class_in_different_splits_are_one_class(tmp_path):
@@ -137,7 +140,7 @@ def test_a_column_of_any_name_can_hold_the_labels(tmp_path):
 
 def test_files_that_share_a_name_are_each_found_in_a_few_steps(tmp_path, monkeypatch):
     names, calls = [f"all/{number}/rgb.mp4" for number in range(500)], []
-    monkeypatch.setattr("shards_tool.layouts.finder.folded", lambda name: calls.append(name) or name.lower())
+    monkeypatch.setattr("streamvid.labels.finder.folded", lambda name: calls.append(name) or name.lower())
     find = Finder(tmp_path, names)
     assert [find(f"{number}/RGB", tmp_path) for number in range(500)] == [[name] for name in names]
     assert len(calls) < 5 * len(names)

@@ -148,7 +148,7 @@ def test_kinetics_ids_are_matched_once_the_user_says_so(real_data, tmp_path, nam
     lines = (real_data / "lists/kinetics-400_val.csv").read_text().splitlines()
     rows = [line.split(",") for line in lines[1::400]]
     labels = {f"{id}_{int(start):06d}_{int(end):06d}.mp4": label.strip('"') for label, id, start, end, *_ in rows}
-    lay_out(tmp_path, labels, {"k400.csv": "\n".join(lines[:1] + lines[1::400])})
+    lay_out(tmp_path, labels, {"k400.csv": "\n".join([lines[0].replace("youtube_", "yt_"), *lines[1::400]])})
     arguments = [tmp_path, *(["--annotations", tmp_path / "k400.csv"] if named else [])]
     listing = listing_of(*arguments, *advice("--column", *arguments))
     assert labels_of(listing) == labels and in_split(listing, "val") == set(labels) and spans(listing) == {None}
@@ -285,7 +285,7 @@ def test_the_start_of_something_else_cuts_no_clips(timed, cells):
 
 def test_subjects_and_trials_are_no_times(timed):
     listing = listing_of(timed("subject,trial", "1,3", "1,4", "2,3", "2,4"))
-    assert spans(listing) == {None} and "Not used: subject, trial." in notes_of(listing)
+    assert spans(listing) == {None} and "labels.csv: subject, trial." in notes_of(listing)
 
 
 def test_a_header_may_have_any_words(tmp_path):
@@ -294,10 +294,9 @@ def test_a_header_may_have_any_words(tmp_path):
     assert labels_of(listing_of(tmp_path, *advice("--column", tmp_path))) == ALL
 
 
-def test_charades_is_read_by_its_header(real_data, tmp_path):
+def test_charades_is_a_plain_list_once_its_columns_are_chosen(real_data, tmp_path):
     path = real_data / "lists/Charades_v1_train_first_500.csv"
     lay_out(tmp_path, [line[:5] + ".mp4" for line in path.read_text().splitlines()[1:]])
-    assert re.search("--column label=.*scene", refusal(tmp_path, "--annotations", path))
     listing = listing_of(tmp_path, "--annotations", path, "--column", "label=scene", "split=none")
     assert labels_of(listing)["46GP8.mp4"] == "Kitchen" and len(listing.entries) == 500
 
