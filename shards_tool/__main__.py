@@ -13,36 +13,9 @@ from streamvid.cli import usable_cores
 
 
 def _pack(options: argparse.Namespace) -> None:
-    from shards_tool.layouts import Earlier, read_folder
-    from shards_tool.pack import pack
-    from shards_tool.sources import Encoding
-    from streamvid.shards import Staging, read_indexes
+    from shards_tool.pack_command import run
 
-    part, encoding = (
-        options.part or (0, 1),
-        Encoding(options.resize, not options.no_tone_map, options.fps, options.frames),
-    )
-    with Staging(options.out, part=part, overwrite=options.overwrite, overwrite_option="--overwrite") as staging:
-        earlier = None
-        if options.keep_splits is None:
-            earlier = Earlier.in_folder(options.out, in_parts=part[1] > 1)
-        elif options.keep_splits != "none":
-            earlier = Earlier.of(options.keep_splits, read_indexes(options.keep_splits))
-        listing = read_folder(
-            options.folder,
-            splits=options.splits,
-            annotations=options.annotations,
-            skip_missing=options.skip_bad,
-            choices=pack_options.choices(options),
-            earlier=earlier,
-            encoding=encoding,
-        )
-        classes = ", ".join(f"{len(names)} {label} labels" for label, names in listing.classes.items()) or "no labels"
-        print(f"Layout: {listing.layout}; {len(listing.entries):,} videos, {classes}.")
-        print(*map(cli.printable, listing.notes), sep="\n", flush=True)
-        settings = {"workers": options.workers, "shards": options.shards, "encoding": encoding}
-        pattern = pack(options.folder, listing, staging, skip_bad=options.skip_bad, earlier=earlier, **settings)
-    print(f"Stream them with: --stream {cli.printable(shlex.quote(pattern))}")
+    print(f"Stream them with: --stream {cli.printable(shlex.quote(run(options)))}")
 
 
 def _info(options: argparse.Namespace) -> None:

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from shards_tool.stored import read_fields
 from streamvid.cli import printable
-from streamvid.shards import read_indexes
+from streamvid.shards import Index, read_indexes
 from streamvid.storage import Patterns
+
+_MAX_FIELD_BYTES = 1 << 25
 
 
 def _spread(values: np.ndarray) -> dict[str, float]:
@@ -20,8 +23,15 @@ def _counts(values: np.ndarray) -> dict[str, int]:
     return {name.decode() or "none": int(count) for name, count in zip(names, counts, strict=True)}
 
 
+def _field_names(indexes: list[Index]) -> list[str]:
+    """Of all samples or, where their fields are too large to read for this, of each shard's first."""
+    is_small = sum(index.metadata.size for index in indexes if index.metadata) <= _MAX_FIELD_BYTES
+    found = (read_fields(index, None if is_small and index.metadata else 1) for index in indexes)
+    return sorted({name for samples in found for fields in samples for name in fields})
+
+
 def info(shards: Patterns) -> dict[str, Any]:
-    """Read from the indexes alone."""
+    """Read from the indexes, and a little of the fields."""
     indexes = read_indexes(shards)
 
     def column(name: str) -> np.ndarray:
@@ -50,6 +60,7 @@ def info(shards: Patterns) -> dict[str, Any]:
     if not all(index.stamp for index in indexes):  # Only a decode could tell the rest.
         return facts
     return facts | {
+        "fields": _field_names(indexes),
         "frames": _spread(column("frames")),
         "seconds": _spread(column("milliseconds") / 1000),
         "sizes": {f"{width}x{height}": count for (width, height), count in sizes.most_common()},
@@ -70,6 +81,8 @@ def as_text(facts: dict[str, Any]) -> str:
         lines["Splits" if len(facts["folds"]) == 1 else f"Fold {fold}"] = _listed(counts)
     for label, counts in facts["classes"].items():
         lines[f"Label {label}"] = f"{sum(map(bool, counts.values()))} of {len(counts)} classes occur: {_listed(counts)}"
+    if facts.get("fields"):
+        lines["Fields"] = ", ".join(facts["fields"])
     for name in ("frames", "seconds") if "frames" in facts else ():
         lines[name.title()] = ", ".join(f"{measure} {round(value, 1):,.10g}" for measure, value in facts[name].items())
     lines |= {name.title(): _listed(facts[name]) for name in ("sizes", "codecs") if name in facts}

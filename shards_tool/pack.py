@@ -8,20 +8,28 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from tqdm import tqdm
 
 from shards_tool.layouts import Earlier, Entry, Listing
 from shards_tool.layouts.listing import scrambled
-from shards_tool.prepare import Preparer, Ready, prepare_in_order
+from shards_tool.prepare import Preparer, prepare_in_order
 from shards_tool.salvage import Staged, Versions, index_of, record_inputs, salvage
 from shards_tool.sources import Encoding, version_of
 from streamvid import InputError, VideoError
 from streamvid.cli import printable
-from streamvid.shards import SHARD_BYTES, VERSION, ShardFile, Staging, Stamp, shard_name
+from streamvid.shards import SHARD_BYTES, VERSION, Ready, ShardFile, Staging, Stamp, shard_name
 from streamvid.video import BYTES_PER_SECOND_AND_SIDE_SQUARED
 
 DEFAULT_SHARDS = 100
+
+
+class Base(NamedTuple):
+    """The set that new shards are added to."""
+
+    shards: int = 0
+    set_ids: tuple[str, ...] = ()  # All that it has had, the latest last.
 
 
 def _mixed(entry: Entry) -> bytes:
@@ -44,13 +52,13 @@ def _plan(entries: list[Entry], shards: int, part: int, parts: int) -> dict[int,
     return deal([entry for entry in entries if entry.file in files], own)
 
 
-def _shard_count(entries: list[Entry], source_bytes: int, short_side: int | None) -> int:
+def _shard_count(entries: list[Entry], source_bytes: int, short_side: int | None, usual: int) -> int:
     size: float = source_bytes
     if short_side and all(entry.span for entry in entries):
         seconds = sum(entry.span[1] - entry.span[0] for entry in entries if entry.span)
         size = seconds * short_side**2 * BYTES_PER_SECOND_AND_SIDE_SQUARED
     # A little over the aim is better than a set that the usual pattern no longer covers.
-    return DEFAULT_SHARDS if size < 1.25 * DEFAULT_SHARDS * SHARD_BYTES else math.ceil(size / SHARD_BYTES)
+    return usual if size < 1.25 * usual * SHARD_BYTES else math.ceil(size / SHARD_BYTES)
 
 
 def _version(path: Path) -> tuple[int, ...] | None:
@@ -112,6 +120,7 @@ def _write(
     preparer: Preparer,
     versions: Versions,
     workers: int,
+    base: Base,
 ) -> dict[str, str]:
     """Stage the shards that are not staged yet. Returns why each bad video is bad, by its name."""
     unwritten = {stamp: own for stamp, own in plan.items() if not _is_whole(staging.staged(stamp.number), len(own))}
@@ -136,7 +145,7 @@ def _write(
                             bad[entry.name] = outcome
                         else:
                             _store(shard, entry, outcome, preparer)
-                staging.finish(shard, stamp)
+                staging.finish(shard, stamp, base.set_ids)
             finally:
                 shard.abandon()
         next(outcomes, None)  # Lets the workers end in peace.
@@ -160,6 +169,7 @@ def pack(
     encoding: Encoding = Encoding(),
     skip_bad: bool = False,
     earlier: Earlier | None = None,
+    base: Base = Base(),
 ) -> str:
     """Write the listing's videos, or the share that is `staging`'s part, and return the pattern of the whole set.
 
@@ -168,23 +178,33 @@ def pack(
     resize, (part, parts) = encoding.short_side or listing.resize, staging.part
     encoding = dataclasses.replace(encoding, short_side=resize)
     versions = {file: _version(folder / file) for file in dict.fromkeys(entry.file for entry in listing.entries)}
-    set_id, job_id = _identify(listing, versions, (shards, encoding, parts))
+    set_id, job_id = _identify(listing, versions, (shards, encoding, parts, *base.set_ids))
     source_bytes = sum(version[0] for version in versions.values() if version)
-    shards = min(shards or _shard_count(listing.entries, source_bytes, resize), len(listing.entries))
+    usual = 1 if base.shards else DEFAULT_SHARDS
+    shards = min(shards or _shard_count(listing.entries, source_bytes, resize, usual), len(listing.entries))
     if parts > shards:
         raise InputError(f"{shards} shards cannot be packed in {parts} parts. Use fewer parts or more --shards.")
-    plan = _plan(listing.entries, shards, part, parts)
+    plan = {base.shards + number: own for number, own in _plan(listing.entries, shards, part, parts).items()}
+    shards += base.shards
+    if base.shards and shard_name(0, shards) != shard_name(0, base.shards):
+        raise InputError(
+            f"{shards:,} shards need longer names than those in {staging.folder}. Use fewer --shards, "
+            "or pack all videos again with --overwrite, which keeps their splits."
+        )
     names = [shard_name(number, shards) for number in range(shards)]
     others = [staging.folder / name for number, name in enumerate(names) if number not in plan]
-    staging.check_free(names, allowed=frozenset(path.name for path in others if _belongs(path, set_id)))
+    staging.check_free(names, allowed=frozenset(p.name for p in others if base.shards or _belongs(p, set_id)))
     staging.begin(job_id)
     stamped = {Stamp(set_id, number, shards): entries for number, entries in plan.items()}
-    bad = _write(stamped, listing, staging, Preparer(folder, encoding, staging.path / "spool"), versions, workers)
+    bad = _write(stamped, listing, staging, Preparer(folder, encoding, staging.path / "spool"), versions, workers, base)
 
     packed = [entry for entries in plan.values() for entry in entries if entry.name not in bad]
     report = "".join(f"\n  {printable(name)}: {cause}" for name, cause in sorted(bad.items()))
     if bad and not packed:
         staging.discard()
+        if base.shards and skip_bad:
+            print(f"Nothing to add. Left out {len(bad):,} video(s):{report}")
+            return staging.pattern(base.shards)
         raise VideoError(f"None of the videos in {folder} can be packed:{report}")
     if bad and not skip_bad:
         raise VideoError(

@@ -108,7 +108,9 @@ def add(pack: cli.Parser) -> None:
         metavar="I/N",
         help="pack share I of N, counting from 0, as one job of an array (default: all)",
     )
-    pack.add_argument("--overwrite", action="store_true", help="replace the shards that are in DIR")
+    existing = pack.add_mutually_exclusive_group()
+    existing.add_argument("--overwrite", action="store_true", help="replace the shards that are in DIR")
+    existing.add_argument("--append", action="store_true", help="add the videos that the shards in DIR lack")
     pack.add_argument(
         "--skip-bad", action="store_true", help="leave out missing and undecodable videos instead of stopping"
     )

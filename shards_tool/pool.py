@@ -1,38 +1,5 @@
-"""Worker processes that never outlive their command."""
+"""The commands' worker processes."""
 
-import contextlib
-import multiprocessing
-import os
-import signal
-import sys
-import threading
-from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from streamvid.shards import worker_pool
 
-_MAX_WINDOWS_WORKERS = 61
-
-
-def _follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
-
-    def wait() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=wait, daemon=True).start()
-
-
-@contextlib.contextmanager
-def worker_pool(workers: int) -> Iterator[ProcessPoolExecutor]:
-    """If the block ends early, the work in progress is not waited for."""
-    others = set(multiprocessing.active_children())
-    workers = min(workers, _MAX_WINDOWS_WORKERS) if sys.platform == "win32" else workers
-    with ProcessPoolExecutor(max(workers, 1), initializer=_follow_parent) as pool:
-        try:
-            yield pool
-        except BaseException:
-            for process in set(multiprocessing.active_children()) - others:
-                process.kill()
-            raise
+__all__ = ["worker_pool"]

@@ -2,30 +2,21 @@
 
 import errno
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
 
 from shards_tool.layouts import Entry
 from shards_tool.layouts.listing import scrambled
-from shards_tool.pool import worker_pool
 from shards_tool.sources import Encoding, content_at
 from streamvid import StreamvidError, VideoError
-from streamvid.shards import VideoFacts, video_facts
-from streamvid.video import WHOLE, damage_note, scan, transcode, write_movie
+from streamvid.shards import Ready, prepare_video, worker_pool
+from streamvid.video import WHOLE, write_movie
 
 # Errors in opening a source that are about that file. Any other is the machine's, and could hit a good video.
 _FILE_FAULTS = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ELOOP)
-
-
-class Ready(NamedTuple):
-    path: Path
-    facts: VideoFacts
-    notes: tuple[str, ...] = ()  # What the user should know of it. Any may be empty.
-    source_content: int | None = None  # Set if `path` was made from the source, and is to be deleted once it is stored.
 
 
 Outcome = Ready | str  # A string says why the entry cannot be packed.
@@ -41,26 +32,13 @@ class Preparer:
         self.spool.mkdir(parents=True, exist_ok=True)
         return self.spool / f"{scrambled(entries[0].file).hex()[:32]}-{name}"
 
-    def _transcoded(self, file: BinaryIO, entries: list[Entry], short_side: int, content: int) -> Iterator[Outcome]:
-        paths = [self._spooled(entries, f"{number}.mp4") for number in range(len(entries))]
-        spans = [entry.span or WHOLE for entry in entries]
-        cuts, damage = transcode(file, spans, paths, short_side, tone_map=self.encoding.tone_map)
-        damage = f"its recording is {damage}" if damage and entries[0].span else damage
-        for path, cut in zip(paths, cuts, strict=True):
-            if not cut.frames:
-                yield cut.note
-                continue
-            with path.open("rb") as clip:
-                yield Ready(path, video_facts(scan(clip)), (cut.note, damage), content)
-            damage = ""
-
     def _prepared(self, video: Path, entries: list[Entry], source: Path) -> list[Outcome]:
-        with video.open("rb") as file:
-            if self.encoding.short_side is not None:
-                return list(self._transcoded(file, entries, self.encoding.short_side, content_at(source)))
-            table = scan(file)
-        notes = (damage_note(len(table), table.lost, table.flawed),)
-        return [Ready(video, video_facts(table), notes, None if video == source else content_at(source))]
+        short_side = self.encoding.short_side
+        cuts = [(e.span or WHOLE, self._spooled(entries, f"{n}.mp4")) for n, e in enumerate(entries) if short_side]
+        outcomes = prepare_video(video, short_side, cuts, tone_map=self.encoding.tone_map)
+        if video == source:
+            return outcomes
+        return [one if isinstance(one, str) else one._replace(source_content=content_at(source)) for one in outcomes]
 
     def _of_frames(self, folder: Path, entries: list[Entry]) -> list[Outcome]:
         assert self.encoding.fps is not None

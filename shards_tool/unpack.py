@@ -20,7 +20,9 @@ def _relative_path(description: dict[str, Any], location: Location) -> PurePosix
     if "short_side" not in metadata:
         return path
     # Encoded again by `pack`: no longer the source file, and perhaps one of several cuts from it.
-    cut = f"_{float(metadata['start']):.3f}-{float(metadata['stop']):.3f}" if "start" in metadata else ""
+    cut = (
+        f"_{float(metadata['start']):.3f}-{float(metadata['stop']):.3f}" if {"start", "stop"} <= metadata.keys() else ""
+    )
     return path.with_name(f"{path.stem}{cut}.mp4")
 
 

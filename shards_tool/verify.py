@@ -9,13 +9,22 @@ from tqdm import tqdm
 from shards_tool.pool import worker_pool
 from streamvid import ShardError, StreamvidError, VideoError
 from streamvid.cli import printable
-from streamvid.shards import Location, Stamp, check_framing, describe, open_stored, read_index, read_indexes, shard_name
+from streamvid.shards import (
+    Location,
+    Stamp,
+    check_framing,
+    describe,
+    join_additions,
+    open_stored,
+    read_index,
+    read_indexes,
+    shard_name,
+)
 from streamvid.storage import Patterns, expand
 from streamvid.video import BT2020, audit, damage_note
 
 
 class _Checked(NamedTuple):
-    stamp: Stamp | None
     videos: int
     faults: list[str]
     notes: list[str]
@@ -39,8 +48,8 @@ def _check_shard(url: str, decode: bool) -> _Checked:
         index = read_index(url)
         check_framing(index.file)
     except ShardError as error:
-        return _Checked(None, 0, [str(error)], [])
-    checked = _Checked(index.stamp, len(index), [], [])
+        return _Checked(0, [str(error)], [])
+    checked = _Checked(len(index), [], [])
     for location in map(index.location, range(len(index))):
         try:
             if note := _check_sample(location, decode, format_1=bool(index.stamp) and index.contents is None):
@@ -64,8 +73,9 @@ def verify(shards: Patterns, *, decode: bool, workers: int) -> str:
     except BrokenProcessPool:
         raise StreamvidError("A worker died, so not all shards were checked. Was memory short?") from None
     faults = [fault for result in results for fault in result.faults]
-    stamps = {result.stamp for result in results if result.stamp is not None}
     if all(result.videos or not result.faults for result in results):  # Every index could be read.
+        join_additions(indexes := list(map(read_index, urls)))
+        stamps = {index.stamp for index in indexes if index.stamp}
         for set_id, count in sorted({(stamp.set_id, stamp.shards) for stamp in stamps}):
             if absent := [shard_name(n, count) for n in range(count) if Stamp(set_id, n, count) not in stamps]:
                 faults.append(f"{len(absent)} of a set's {count} shards are missing: {', '.join(absent[:20])}.")

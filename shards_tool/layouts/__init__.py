@@ -4,9 +4,23 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from shards_tool.choices import Choices
-from shards_tool.layouts import discovery, epic, folders, hmdb51, label_files, lists, ucf101, unseen_classes
+from shards_tool.layouts import (
+    charades,
+    discovery,
+    epic,
+    folders,
+    hmdb51,
+    kinetics,
+    label_files,
+    lists,
+    official,
+    something,
+    ucf101,
+    unseen_classes,
+)
 from shards_tool.layouts.earlier import Earlier
 from shards_tool.layouts.listing import Entry, Listing, examples
 from shards_tool.layouts.splitting import with_splits
@@ -14,9 +28,10 @@ from shards_tool.sources import Encoding, find_sources
 from streamvid import InputError
 from streamvid.labels import Finder, files_by_name, folder_with_lists
 
-__all__ = ["Earlier", "Entry", "Listing", "read_folder"]
+__all__ = ["Earlier", "Entry", "Listing", "list_folder", "read_folder"]
 
 _MAX_NAMED = 20
+_BY_ID = (kinetics.LAYOUT, something.LAYOUT, charades.LAYOUT)
 _NUMBERED_FOLD = re.compile(r"(split|fold|list)_?\d", re.IGNORECASE)  # An official fold in another program's form.
 
 
@@ -25,13 +40,18 @@ def _is_ucf101(find: Finder, choices: Choices) -> bool:
     return ucf101.recognises(find.videos) and not folders.has_splits(find.folder, find.videos, choices.names)
 
 
-def _by_official_lists(lists: Path, find: Finder) -> Listing:
+def _by_official_lists(lists: Path, find: Finder, choices: Choices) -> Listing:
     files = files_by_name(lists)
     if ucf101.holds_lists(files):
         return ucf101.read(find.folder, find.videos, lists)
     if hmdb51.holds_lists(files, find.videos):
         return hmdb51.read(find.videos, lists)
-    raise InputError(f"{lists} is not a folder with lists such as trainlist01.txt or wave_test_split1.txt.")
+    if listing := official.find_in([lists], _BY_ID, find, choices.names):
+        return listing
+    raise InputError(
+        f"{lists} is not a folder with lists such as trainlist01.txt or wave_test_split1.txt, "
+        "or with files of Kinetics, Something-Something or Charades that name these videos."
+    )
 
 
 def _find_official_lists(find: Finder, choices: Choices) -> Path | None:
@@ -41,9 +61,9 @@ def _find_official_lists(find: Finder, choices: Choices) -> Path | None:
     return None if found and folders.has_splits(find.folder, find.videos, choices.names) else found
 
 
-def _beside_official(files: list[Path], official: Listing, find: Finder, choices: Choices) -> Listing:
+def _beside_official(files: list[Path], listing: Listing, find: Finder, choices: Choices) -> Listing:
     """Add the fields that other lists give, and refuse those that give other labels or splits."""
-    asides, used = [], {path.resolve() for path in official.files}
+    asides, used = [], {path.resolve() for path in listing.files}
     for path in files:
         if path.resolve() in used or _NUMBERED_FOLD.search(path.stem):
             continue
@@ -51,16 +71,21 @@ def _beside_official(files: list[Path], official: Listing, find: Finder, choices
             rivals, more = discovery.find_lists([path], find, choices)
         except InputError:  # Beside official lists, such a file is only reported.
             continue
-        if any(discovery.differs(one, official, find, choices.names) for one in rivals):
+        if any(discovery.differs(one, listing, find, choices.names) for one in rivals):
             raise InputError(
                 f"{path} gives labels or splits, and so do the official lists. "
-                f"Choose with --annotations, or with --splits {official.files[0].parent}."
+                f"Choose with --annotations, or with --splits {listing.files[0].parent}."
             )
         asides += more
-    return lists.describe(official, asides, find, choices)
+    return lists.describe(listing, asides, find, choices)
 
 
 def _by_named_files(paths: list[Path], find: Finder, choices: Choices, skip_missing: bool) -> Listing:
+    for layout in _BY_ID if not choices.columns else ():  # With --column, they are lists like any other.
+        if all(map(layout.recognises, paths)):
+            if listing := official.read(layout, paths, find, choices.names):
+                return listing
+            raise InputError(f"{paths[0]} is a file of {layout.name}, but names none of the videos in {find.folder}.")
     if any(map(epic.recognises, paths)):
         return epic.read(find.folder, find.videos, paths, choices, skip_missing=skip_missing)
     return lists.read(lists.open_lists(paths, find, choices), find, choices, skip_missing=skip_missing)
@@ -71,7 +96,9 @@ def _by_found_files(
 ) -> tuple[Listing, list[Path]]:
     """The listing, and the files that were looked at."""
     if official_lists := _find_official_lists(find, choices):
-        return _beside_official(files, _by_official_lists(official_lists, find), find, choices), files
+        return _beside_official(files, _by_official_lists(official_lists, find, choices), find, choices), files
+    if not choices.columns and (by_id := official.find_in(official.near(find.folder), _BY_ID, find, choices.names)):
+        return _beside_official(files, by_id, find, choices), files
     if paths := epic.find_annotations(find.folder, find.videos, files):
         return _by_named_files(paths, find, choices, skip_missing), files
     found, asides = discovery.find_lists(files, find, choices)
@@ -91,20 +118,18 @@ def _by_names(find: Finder, choices: Choices) -> Listing:
     return folders.read(find.folder, find.videos, choices)
 
 
-def read_folder(
+def list_folder(
     folder: Path,
     *,
     splits: Path | None = None,
     annotations: Sequence[Path] | None = None,
     skip_missing: bool = False,
     choices: Choices | None = None,
-    earlier: Earlier | None = None,
     encoding: Encoding = Encoding(),
 ) -> Listing:
-    """Recognise the layout of `folder`, and make the splits that it lacks.
+    """Recognise the layout of `folder`. The splits that it lacks are not yet made.
 
     `splits` is a folder of official lists. `annotations` are the label files to use; with None they are looked for.
-    Videos that were in an `earlier` set keep their splits.
     """
     sources = find_sources(folder, encoding)
     find, choices = Finder(folder, sources.videos), choices or Choices()
@@ -112,7 +137,7 @@ def read_folder(
     if annotations:
         listing = _by_named_files(list(dict.fromkeys(annotations)), find, choices, skip_missing)
     elif splits:
-        listing = _by_official_lists(splits, find)
+        listing = _by_official_lists(splits, find, choices)
     elif annotations is not None:
         listing = _by_names(find, choices)
     else:
@@ -124,5 +149,9 @@ def read_folder(
         listing = dataclasses.replace(listing, notes=[*listing.notes, f"Not used: {examples(unused, _MAX_NAMED)}."])
     unseen = unseen_classes.check(listing, choices)
     ignored = sources.ignored_note([path for path in used if path.is_relative_to(folder.resolve())])
-    listing = dataclasses.replace(listing, notes=[*sources.notes, *listing.notes, *unseen, *ignored])
-    return with_splits(listing, folder, earlier)
+    return dataclasses.replace(listing, notes=[*sources.notes, *listing.notes, *unseen, *ignored])
+
+
+def read_folder(folder: Path, *, earlier: Earlier | None = None, **options: Any) -> Listing:
+    """`list_folder`, with the splits that it lacks. Videos that were in an `earlier` set keep theirs."""
+    return with_splits(list_folder(folder, **options), folder, earlier)

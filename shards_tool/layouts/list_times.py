@@ -44,7 +44,7 @@ def _named_times(table: Table, free: list[int], role: str) -> int | None:
     return named[0] if named else None
 
 
-def _length(path: Path) -> float:
+def video_seconds(path: Path) -> float:
     """A video's seconds, or infinity if they are unknown."""
     with contextlib.suppress(VideoError, OSError), path.open("rb") as file, open_video(file) as stream:
         if microseconds := cast(av.container.InputContainer, stream.container).duration:
@@ -56,7 +56,7 @@ def _times_and_lengths(table: Table, column: int, roles: Roles, find: Finder) ->
     """For the first few rows, the number in a column and the seconds of the video."""
     rows = ((parse_seconds(row[column]), row[roles["path"]]) for _, row in table.rows)
     found = ((time, video) for time, path in rows if time is not None for video in find(path, table.path.parent))
-    return [(time, _length(find.folder / video)) for time, video in itertools.islice(found, _PROBED_VIDEOS)]
+    return [(time, video_seconds(find.folder / video)) for time, video in itertools.islice(found, _PROBED_VIDEOS)]
 
 
 def _are_identifiers(spans: list[tuple[str, float, float]]) -> bool:

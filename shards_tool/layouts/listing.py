@@ -45,6 +45,7 @@ class Listing:
     resize: int | None = None  # The short side that this layout is packed at, unless told otherwise.
     files: list[Path] = field(default_factory=list)  # The label files that were used.
     is_official: bool = False
+    official_splits: frozenset[str] = frozenset()  # Those of its files. They are not made, even if no video has one.
 
 
 def scrambled(text: str) -> bytes:

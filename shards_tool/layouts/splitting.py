@@ -40,8 +40,11 @@ def _quotas(counts: dict[Hashable, int], split: str, *, official: bool) -> dict[
     return floors
 
 
-def _hold_out(groups: list[_Group], split: str, *, official: bool) -> None:
-    """Settle about a tenth of the groups of each class as `split`. Those of several classes count as one more."""
+def _hold_out(groups: list[_Group], split: str, *, official: bool, gently: bool = False) -> None:
+    """Settle about a tenth of the groups of each class as `split`. Those of several classes count as one more.
+
+    `gently` takes no more than a tenth of the unsettled ones, however few the split has.
+    """
     strata = defaultdict[Hashable, list[_Group]](list)
     for group in groups:
         if group.split in (None, "train", split):
@@ -50,6 +53,8 @@ def _hold_out(groups: list[_Group], split: str, *, official: bool) -> None:
     quotas = _quotas({key: len(members) for key, members in strata.items()}, split, official=official)
     for key, members in strata.items():
         wanted = quotas[key] - sum(group.split == split for group in members)
+        if gently:
+            wanted = min(wanted, math.ceil(HELD_OUT_SHARE * sum(group.split is None for group in members)))
         sizes = [group.size for group in members]
         large = math.inf if official else max(3 * HELD_OUT_SHARE * sum(sizes), 2 * min(sizes))
         order = sorted(members, key=lambda group: (group.size > large, scrambled(group.name)))
@@ -61,12 +66,38 @@ def _hold_out(groups: list[_Group], split: str, *, official: bool) -> None:
                     training.subtract(group.classes)
 
 
+def lacking_splits(listing: Listing, fold: int) -> list[str]:
+    """The splits to make in a fold."""
+    given = {entry.sample.splits[fold] for entry in listing.entries} | listing.official_splits
+    wanted = ("val",) if any(entry.split_is_stated for entry in listing.entries) else ("test", "val")
+    return [split for split in wanted if split not in given] if listing.classes or listing.is_official else []
+
+
+def continued_splits(
+    old: list[Entry], new: list[Entry], names: list[str], fold: int, made: list[str], *, official: bool
+) -> list[str]:
+    """The splits in a fold of entries that join `old` ones. `names` are the groups of both, the old first."""
+    groups: dict[str, _Group] = {}
+    for number, (entry, name) in enumerate(zip([*old, *new], names, strict=True)):
+        split = entry.sample.splits[fold]
+        if split == "train" or (split and number < len(old) and (split in made or not official)):
+            group = groups.setdefault(name, _Group(name))
+            group.size += 1
+            group.classes.add(entry.sample.labels.get("class"))
+            if number < len(old) and group.split != "train":
+                group.split = split
+    for split in made:
+        _hold_out(list(groups.values()), split, official=official, gently=True)
+    given = (entry.sample.splits[fold] for entry in new)
+    pairs = zip(given, names[len(old) :], strict=True)
+    return [split if split != "train" else groups[name].split or "train" for split, name in pairs]
+
+
 def _fold(listing: Listing, names: list[str], fold: int, before: dict[str, Splits]) -> tuple[list[str], list[str]]:
     """Each entry's split in a fold, and the names of the splits that had to be made."""
     entries = listing.entries
     given = [entry.sample.splits[fold] for entry in entries]
-    lacking = ("val",) if any(entry.split_is_stated for entry in entries) else ("test", "val")
-    made = [split for split in lacking if split not in given] if listing.classes else []
+    made = lacking_splits(listing, fold)
     groups: dict[str, _Group] = {}
     kept: list[str | None] = [None] * len(entries)
     for number, (entry, name) in enumerate(zip(entries, names, strict=True)):

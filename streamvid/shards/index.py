@@ -62,6 +62,7 @@ class Index:
     contents: NDArray[np.int64] | None  # (samples, CONTENT_COLUMNS), from format 2 on.
     # Where all samples' metadata stands together; EMPTY if they have none, and None if only each sample has its own.
     metadata: fmt.Extent | None = None
+    extends: tuple[str, ...] = ()  # In a shard that was added to a set: the ids that the set had before.
 
     def __len__(self) -> int:
         return len(self.sources)
@@ -102,6 +103,7 @@ class Index:
             texts(fields["fields"]) if "fields" in fields else None,
             np.array([fields[name] for name in CONTENT_COLUMNS], np.int64).T if "content" in fields else None,
             fmt.Extent(*map(int, together)) if together else None,
+            tuple(map(str, fields.get("extends", ()))),
         )
         columns = [index.numbers, *index.labels.values(), *index.splits, index.contents]
         if any(column is not None and len(column) != len(index) for column in columns):

@@ -101,15 +101,19 @@ class Staging:
 
     def staged(self, number: int) -> Path:
         """Where shard `number` waits once it is whole."""
-        return self.path / f"{number}.whole"
+        return self.path / self.staged_name(number)
+
+    @staticmethod
+    def staged_name(number: int) -> str:
+        return f"{number}.whole"
 
     def new_shard(self, number: int, *, dataset: str, classes: Mapping[str, Sequence[str]]) -> ShardFile:
         """The caller either has it finished, or abandons it."""
         self.path.mkdir(parents=True, exist_ok=True)
         return ShardFile(self.path / f"{number}.part", number, dataset=dataset, classes=classes)
 
-    def finish(self, shard: ShardFile, stamp: fmt.Stamp) -> fmt.Header:
-        header = shard.finish(stamp)
+    def finish(self, shard: ShardFile, stamp: fmt.Stamp, extends: Sequence[str] = ()) -> fmt.Header:
+        header = shard.finish(stamp, extends)
         shard.path.replace(self.staged(stamp.number))
         return header
 
@@ -123,10 +127,13 @@ class Staging:
         for stale in set(own_shards(self.folder)) - {self.folder / name for name in names}:
             stale.unlink(missing_ok=True)
         self.discard()
-        return str(self.folder / f"<{names[0][:-4]}..{names[-1][:-4]}>.tar")
+        return self.pattern(shards)
 
-    def discard(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+    def pattern(self, shards: int) -> str:
+        return str(self.folder / f"<{fmt.shard_name(0, shards)[:-4]}..{fmt.shard_name(shards - 1, shards)[:-4]}>.tar")
+
+    def discard(self, job: Path | None = None) -> None:
+        shutil.rmtree(job or self.path, ignore_errors=True)
 
     def discard_other_jobs(self) -> None:
         for job in set(self.jobs()) - {self.path}:

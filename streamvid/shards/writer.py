@@ -116,7 +116,7 @@ class ShardFile:
         self._samples.append(sample)
         self._codecs.append(facts.codec)
 
-    def finish(self, stamp: fmt.Stamp) -> fmt.Header:
+    def finish(self, stamp: fmt.Stamp, extends: Sequence[str] = ()) -> fmt.Header:
         samples = self._samples
         folds = max((len(sample.splits) for sample in samples), default=0)
         index: dict[str, Any] = {
@@ -128,6 +128,8 @@ class ShardFile:
             "splits": [["".join(sample.splits[fold : fold + 1]) for sample in samples] for fold in range(folds)],
             **{name: [row[i] for row in self._rows] for i, name in enumerate((*NUMBER_COLUMNS, *CONTENT_COLUMNS))},
         }
+        if extends:
+            index["extends"] = list(extends)
         if any(sample.metadata for sample in samples):
             text = json.dumps([dict(sample.metadata) for sample in samples], separators=(",", ":")).encode()
             index["metadata"] = (

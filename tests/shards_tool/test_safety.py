@@ -13,10 +13,10 @@ import psutil
 import pytest
 
 import streamvid as sv
-from shards_tool import pack, pool, prepare
+from shards_tool import pack, prepare
 from shards_tool.__main__ import main
 from shards_tool.sources import Encoding
-from streamvid.shards import ShardFile, Staging
+from streamvid.shards import ShardFile, Staging, pool
 from streamvid.video import container, scan
 from tests.support import videos
 from tests.support.commands import call, fails, succeeds
