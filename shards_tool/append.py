@@ -115,21 +115,26 @@ def _class_numbers(
     return numbers
 
 
+def _made_splits(listing: Listing, first: Index, old: list[_Old]) -> list[str]:
+    """The splits that new videos are shared out to: those that `pack` made for the set, and the listing lacks."""
+    # Format 1 does not say which were made.
+    made = {one.entry.sample.splits[0] for one in old} if first.contents is None else set(first.made_splits)
+    return [split for split in lacking_splits(listing, 0) if split in made]
+
+
 def _with_splits(
-    listing: Listing, old: list[_Old], new: list[Entry], contents: Contents
+    listing: Listing, old: list[_Old], new: list[Entry], contents: Contents, made: list[str]
 ) -> tuple[list[Entry], list[str]]:
     """The new entries in the splits of the set, and notes."""
     ids = {one.entry.file: one.content for one in old} | {entry.file: contents(entry.file) for entry in new}
     first: dict[object, str] = {}
     originals = {file: first.setdefault(content or file, file) for file, content in ids.items()}
-    before, folds = [one.entry for one in old], []
+    before = [one.entry for one in old]
     names = joined_groups([*before, *new], originals)
-    for fold in range(len(before[0].sample.splits)):
-        present = {entry.sample.splits[fold] for entry in before}
-        made = [
-            s for s in lacking_splits(listing, min(fold, len(listing.entries[0].sample.splits) - 1)) if s in present
-        ]
-        folds.append(continued_splits(before, new, names, fold, made, official=listing.is_official))
+    folds = [
+        continued_splits(before, new, names, fold, made, official=listing.is_official)
+        for fold in range(len(before[0].sample.splits))
+    ]
     settled = [entry.in_splits(tuple(splits)) for entry, *splits in zip(new, *folds, strict=True)]
     notes = leak_notes([*before, *settled], originals, of_groups=not listing.is_official)
     if moved := [a.file for a, b in zip(new, settled, strict=True) if a.sample.splits[0] != b.sample.splits[0]]:
@@ -164,7 +169,9 @@ def addition(listing: Listing, folder: Path, indexes: list[Index], choices: Choi
         elif labels != twin.sample.labels or splits[0] not in ("train", twin.sample.splits[0]):
             differing.append(entry.file)
     if len(new) < len(pairs):
-        notes.append(f"{len(pairs) - len(new):,} video(s) are in the shards already, and stay as they are.")
+        notes.append(
+            f"{len(pairs) - len(new):,} video(s) are in the shards already, and keep their labels, splits and fields."
+        )
     if differing:
         notes.append(f"Now given another label or split, which only --overwrite applies: {examples(differing)}.")
     sources = {one.entry.sample.source for one in old if not one.entry.span}
@@ -173,7 +180,14 @@ def addition(listing: Listing, folder: Path, indexes: list[Index], choices: Choi
     sides = {one.entry.sample.metadata.get("short_side") for one in old}
     if side := sides.pop() if len(sides) == 1 else None:
         notes.append(f"The shards were resized to {side}. So are new videos, unless --resize says otherwise.")
-    new, split_notes = _with_splits(listing, old, new, contents) if new else ([], [])
+    new, split_notes = (
+        _with_splits(listing, old, new, contents, _made_splits(listing, indexes[0], old)) if new else ([], [])
+    )
     return dataclasses.replace(
-        listing, entries=new, classes=classes, notes=notes + split_notes, resize=side or listing.resize
+        listing,
+        entries=new,
+        classes=classes,
+        notes=notes + split_notes,
+        resize=side or listing.resize,
+        made_splits=indexes[0].made_splits,
     )

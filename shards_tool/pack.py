@@ -136,7 +136,13 @@ def _write(
         contextlib.closing(prepare_in_order(queue, preparer, workers, bar.update)) as outcomes,
     ):
         for stamp, entries in unwritten.items():
-            shard = staging.new_shard(stamp.number, dataset=listing.layout, classes=listing.classes)
+            shard = staging.new_shard(
+                stamp.number,
+                dataset=listing.layout,
+                classes=listing.classes,
+                extends=base.set_ids,
+                made_splits=listing.made_splits,
+            )
             try:
                 for entry in entries:
                     outcome = staged.get(entry.key) or next(outcomes)
@@ -145,7 +151,7 @@ def _write(
                             bad[entry.name] = outcome
                         else:
                             _store(shard, entry, outcome, preparer)
-                staging.finish(shard, stamp, base.set_ids)
+                staging.finish(shard, stamp)
             finally:
                 shard.abandon()
         next(outcomes, None)  # Lets the workers end in peace.
@@ -220,4 +226,6 @@ def pack(
     if all(_belongs(path, set_id) for path in others):
         Earlier.forget(staging.folder)
     print(f"Packed {len(packed):,} videos into {len(plan):,} shards: {_summary(packed)}.")
+    if base.shards:
+        print(f"The range {printable(staging.pattern(base.shards))} still names only the earlier videos.")
     return pattern

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from shards_tool.pool import worker_pool
 from streamvid import ShardError, StreamvidError, VideoError
 from streamvid.cli import printable
 from streamvid.shards import (
@@ -20,6 +19,7 @@ from streamvid.shards import (
     read_index,
     read_indexes,
     shard_name,
+    worker_pool,
 )
 from streamvid.storage import Patterns, expand
 from streamvid.video import BT2020, audit, damage_note

@@ -9,7 +9,6 @@ from shards_tool.layouts.official import Layout, Record
 from streamvid import InputError
 from streamvid.labels import Finder, SplitNames, column_name, field_values, files_by_name, matching_rows, read_cells
 
-NAME = "charades"
 _COLUMNS = {"id", "subject", "scene", "script", "actions"}
 _ACTION = re.compile(r"c(\d{3}) +(\d+(?:\.\d+)?) +(\d+(?:\.\d+)?)")
 _CLASS = re.compile(r"c(\d{3}) +(.+)")
@@ -36,8 +35,8 @@ def _actions(cell: str, place: str, classes: dict[int, str]) -> dict[str, Any]:
             raise InputError(f"{place}: expected a known action and its times, as in c092 11.9 21.2, not {part!r}.")
         numbers.append(int(match[1]))
         spans.append([float(match[2]), float(match[3])])
-    named = [classes[number] for number in numbers] if classes else None
-    return {"actions": numbers, "action_seconds": spans, "action_names": named}
+    named = {"action_names": [classes[number] for number in numbers]} if classes else {}
+    return {"actions": numbers, "action_seconds": spans, **named}
 
 
 def _records(path: Path, classes: dict[int, str], names: SplitNames) -> list[Record]:
@@ -62,4 +61,4 @@ def _read(paths: list[Path], find: Finder, names: SplitNames) -> tuple[list[Reco
     return [record for path in paths for record in _records(path, classes, names)], [], [*paths, *found]
 
 
-LAYOUT = Layout(NAME, re.compile(r"[0-9A-Z]{5}(EGO)?"), _recognises, _read)
+LAYOUT = Layout("charades", re.compile(r"[0-9A-Z]{5}(EGO)?"), _recognises, _read)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shards_tool.layouts import charades
 from streamvid import InputError, ShardError
 from streamvid.shards import Index, own_shards, read_contents, read_index
 
@@ -26,7 +25,7 @@ class _Video(NamedTuple):
 
 
 def _videos(index: Index) -> list[_Video]:
-    if not index.classes and index.dataset != charades.NAME:  # Unlabelled videos are all "train" for want of a choice.
+    if not index.classes and not index.made_splits:  # Unlabelled videos are all "train" for want of a choice.
         return []
     contents = read_contents(index, np.arange(len(index)))[:, 1].tolist()
     folds = [[name.decode() for name in fold.tolist()] for fold in index.splits]

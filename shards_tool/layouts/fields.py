@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from shards_tool.layouts.kinds import kind_of
 from shards_tool.layouts.listing import Entry, Listing, examples
-from streamvid.labels import Roles, Table, field_name, field_values
+from streamvid.labels import Roles, Table, field_name, field_values, is_number
 
 # What `pack` stores itself, and what a dataset knows of every video.
 _TAKEN = ("start", "stop", "group", "short_side", "frames_per_second", "seconds", "frames", "height", "width")
+_KINDS = {bool: "flags", int: "numbers", float: "numbers", str: "text", list: "lists", dict: "objects"}
 _MAX_NAMED = 50
 
 Clip = tuple[str, tuple[float, float] | None]  # A video, and the seconds to cut out of it.
@@ -66,10 +67,17 @@ def _differ(values: list[Any]) -> bool:
     return any(value != given[0] for value in given[1:])
 
 
+def _kind(values: Collection[Any]) -> str:
+    """What a field holds, so that a stray cell which turns numbers into text is seen."""
+    kinds = " and ".join(sorted({_KINDS[type(value)] for value in values})) or "empty"
+    words = [value for value in values if not (isinstance(value, str) and is_number(value))] if kinds == "text" else []
+    return f"text, since {words[0][:40]!r} is no number" if 0 < 2 * len(words) < len(values) else kinds
+
+
 def _with(entry: Entry, fields: dict[str, dict[Clip, Any]]) -> Entry:
     """What is said of a whole video holds for its cuts, unless they have a value of their own."""
     found = ((name, of.get((entry.file, entry.span), of.get((entry.file, None)))) for name, of in fields.items())
-    metadata = {**entry.sample.metadata, **{name: value for name, value in found if value is not None}}
+    metadata = {**entry.sample.metadata, **dict(found)}
     return dataclasses.replace(entry, sample=dataclasses.replace(entry.sample, metadata=metadata))
 
 
@@ -91,11 +99,12 @@ def add(listing: Listing, sources: list[Source]) -> Listing:
             remarks[name].append("a list, from several rows")
         else:
             fields[name] = {clip: next(v for v in given if v is not None) for clip, given in values.items()}
+            remarks[name].insert(0, _kind(fields[name].values()))
     entries = [_with(entry, fields) for entry in listing.entries]
     for name in fields:
-        if lacking := sum(name not in entry.sample.metadata for entry in entries):
+        if lacking := sum(entry.sample.metadata[name] is None for entry in entries):
             remarks[name].append(f"missing in {lacking:,}")
-    shown = [f"{name} ({'; '.join(remarks[name])})" if remarks[name] else name for name in fields]
+    shown = [f"{name} ({'; '.join(remarks[name])})" for name in fields]
     files = dict.fromkeys(str(source.table.path) for own in parts.values() for source, _ in own)
     note = f"Fields from {examples(list(files))}: {examples(shown, _MAX_NAMED)}."
     return dataclasses.replace(listing, entries=entries, notes=[*listing.notes, note])

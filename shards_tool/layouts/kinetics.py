@@ -31,11 +31,12 @@ def _records(path: Path, names: SplitNames) -> list[Record]:
     rows = table.named_rows({name: column for column, name in enumerate(table.names)})
     of_cell = list_splits.splits_of_cells([(place, row["split"]) for place, row in rows if "split" in row], names)
     of_file = "" if "split" in table.names else official.split_in_name(path, names)
-    licences = field_values(table, table.names.index("is_cc")) if "is_cc" in table.names else [None] * len(rows)
+    extras = {name: field_values(table, column) for column, name in enumerate(table.names) if name == "is_cc"}
     records = []
-    for (place, row), is_cc in zip(rows, licences, strict=True):
+    for number, (place, row) in enumerate(rows):
         video, (start, end) = row["youtube_id"], parse_span(row["time_start"], row["time_end"], place)
-        fields = {"group": video, "youtube_id": video, "time_start": start, "time_end": end, "is_cc": is_cc}
+        fields = {"group": video, "youtube_id": video, "time_start": start, "time_end": end}
+        fields |= {name: values[number] for name, values in extras.items()}
         split = of_cell[row["split"]] if "split" in row else of_file
         own = f"{video}_{int(start):06d}_{int(end):06d}", f"{video}_{int(start)}_{int(end)}", video
         records.append(Record(own, row.get("label", ""), "test" if split == "eval" else split, video, fields, place))

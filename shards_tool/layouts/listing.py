@@ -46,6 +46,7 @@ class Listing:
     files: list[Path] = field(default_factory=list)  # The label files that were used.
     is_official: bool = False
     official_splits: frozenset[str] = frozenset()  # Those of its files. They are not made, even if no video has one.
+    made_splits: tuple[str, ...] = ()  # Those that `pack` chose itself.
 
 
 def scrambled(text: str) -> bytes:

@@ -106,7 +106,7 @@ def _class_numbers(rows: list[Row], choices: Choices) -> tuple[list[str], dict[s
         raise InputError(
             f"{places[odd[0]]}: the label {odd[0]} is a number, but no class number. "
             "Pass --column label=NAME, with this column if its values name classes or with another, "
-            "or --column label=none."
+            "or --column label=none to keep it as a field."
         )
     spelled = class_spellings(uses, choices.spellings)
     classes = class_order(set(spelled.values()))

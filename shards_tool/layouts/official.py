@@ -93,8 +93,7 @@ def read(layout: Layout, paths: list[Path], find: Finder, names: SplitNames) -> 
             held.append(video)
         labels = {"class": numbers[key]} if (key := class_key(record.label)) in numbers else {}
         split = record.split if labels or not classes or record.split == "test" else UNUSED
-        fields = {name: value for name, value in record.fields.items() if value is not None}
-        entries.append(Entry(video, Sample(video, labels, (split,), fields), record.group))
+        entries.append(Entry(video, Sample(video, labels, (split,), record.fields), record.group))
     notes = [f"Labels and splits from {', '.join(map(str, files))}."]
     notes += coverage_notes(len(present), len({record.names for record in records}))
     if unlisted:

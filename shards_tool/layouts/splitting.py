@@ -158,4 +158,4 @@ def with_splits(listing: Listing, folder: Path, earlier: Earlier | None) -> List
         notes.append(f"Packed with no split, since nothing gives them one: {examples(unused)}.")
     notes += _earlier_notes(earlier, before, entries) if earlier else []
     notes += leak_notes(entries, originals, of_groups=not listing.is_official)
-    return dataclasses.replace(listing, entries=entries, notes=notes)
+    return dataclasses.replace(listing, entries=entries, notes=notes, made_splits=tuple(made[0]))

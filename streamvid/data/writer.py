@@ -109,7 +109,11 @@ class ShardWriter:
         if label not in self._classes:
             raise InputError(f"The writer has no classes for the label {label!r}. Pass them as classes=.")
         require_type(str | SupportsFloat, "a class name or number", label=value)
-        if not isinstance(value, str) and not float(value).is_integer():
+        try:
+            is_whole = isinstance(value, str | int) or float(value).is_integer()
+        except (TypeError, ValueError, RuntimeError):  # As NumPy and torch refuse several values.
+            raise InputTypeError(f"{label!r} takes one class, not {value!r}. Store arrays as fields=.") from None
+        if not is_whole:
             raise InputError(f"{value!r} is no class number for {label!r}. Store scores and fractions as fields=.")
         number = self._numbers[label].get(value, -1) if isinstance(value, str) else int(value)
         if not 0 <= number < len(self._classes[label]):

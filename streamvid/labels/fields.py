@@ -12,7 +12,7 @@ from streamvid.errors import InputError
 from streamvid.labels.text import Table, read_text
 
 JSON_LINES = (".jsonl", ".ndjson")
-_MAX_KEYS = 4096
+_MAX_ABSENT = 10**6  # Keys that lines lack, unless a hundredth of all are given.
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "none"))  # Among numbers, flags and lists.
 _FLAGS = {"true": True, "false": False}
 # A leading zero, or more digits than a number holds, marks an id.
@@ -104,8 +104,10 @@ def read_json_lines(path: Path) -> Table:
     if not any(records):
         raise InputError(f"{path} lists no videos.")
     header = list(dict.fromkeys(key for record in records for key in record))
-    if len(header) > _MAX_KEYS:
-        raise InputError(f"{path} has {len(header):,} different keys. Give each line a path and a few fields.")
+    if len(header) * len(records) > _MAX_ABSENT + 100 * sum(map(len, records)):
+        raise InputError(
+            f"{path} has {len(header):,} different keys, and most lines lack most. Give each line a path and a few fields."
+        )
     rows = [
         (place, [_as_cell(record.get(key)) for key in header]) for place, record in zip(places, records, strict=True)
     ]

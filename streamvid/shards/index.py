@@ -63,6 +63,7 @@ class Index:
     # Where all samples' metadata stands together; EMPTY if they have none, and None if only each sample has its own.
     metadata: fmt.Extent | None = None
     extends: tuple[str, ...] = ()  # In a shard that was added to a set: the ids that the set had before.
+    made_splits: tuple[str, ...] = ()  # Those that `pack` chose itself. Format 1 does not say.
 
     def __len__(self) -> int:
         return len(self.sources)
@@ -104,6 +105,7 @@ class Index:
             np.array([fields[name] for name in CONTENT_COLUMNS], np.int64).T if "content" in fields else None,
             fmt.Extent(*map(int, together)) if together else None,
             tuple(map(str, fields.get("extends", ()))),
+            tuple(map(str, fields.get("made_splits", ()))),
         )
         columns = [index.numbers, *index.labels.values(), *index.splits, index.contents]
         if any(column is not None and len(column) != len(index) for column in columns):

@@ -107,13 +107,15 @@ class Staging:
     def staged_name(number: int) -> str:
         return f"{number}.whole"
 
-    def new_shard(self, number: int, *, dataset: str, classes: Mapping[str, Sequence[str]]) -> ShardFile:
+    def new_shard(
+        self, number: int, *, dataset: str, classes: Mapping[str, Sequence[str]], **history: Sequence[str]
+    ) -> ShardFile:
         """The caller either has it finished, or abandons it."""
         self.path.mkdir(parents=True, exist_ok=True)
-        return ShardFile(self.path / f"{number}.part", number, dataset=dataset, classes=classes)
+        return ShardFile(self.path / f"{number}.part", number, dataset=dataset, classes=classes, **history)
 
-    def finish(self, shard: ShardFile, stamp: fmt.Stamp, extends: Sequence[str] = ()) -> fmt.Header:
-        header = shard.finish(stamp, extends)
+    def finish(self, shard: ShardFile, stamp: fmt.Stamp) -> fmt.Header:
+        header = shard.finish(stamp)
         shard.path.replace(self.staged(stamp.number))
         return header
 

@@ -47,10 +47,16 @@ def block_checksums(video: BinaryIO) -> bytes:
 
 
 class ShardFile:
-    """A shard being written. It has no valid header, and so cannot be mistaken for whole, until `finish`."""
+    """A shard being written. It has no valid header, and so cannot be mistaken for whole, until `finish`.
 
-    def __init__(self, path: Path, number: int, *, dataset: str, classes: Mapping[str, Sequence[str]]) -> None:
+    `history` holds the index's `extends` and `made_splits`.
+    """
+
+    def __init__(
+        self, path: Path, number: int, *, dataset: str, classes: Mapping[str, Sequence[str]], **history: Sequence[str]
+    ) -> None:
         self.path, self._number, self._dataset, self._classes = path, number, dataset, classes
+        self._history = {name: list(values) for name, values in history.items() if values}
         self._samples: list[Sample] = []
         self._codecs: list[str] = []
         self._rows: list[tuple[int, ...]] = []
@@ -116,7 +122,7 @@ class ShardFile:
         self._samples.append(sample)
         self._codecs.append(facts.codec)
 
-    def finish(self, stamp: fmt.Stamp, extends: Sequence[str] = ()) -> fmt.Header:
+    def finish(self, stamp: fmt.Stamp) -> fmt.Header:
         samples = self._samples
         folds = max((len(sample.splits) for sample in samples), default=0)
         index: dict[str, Any] = {
@@ -127,9 +133,8 @@ class ShardFile:
             "labels": {name: [sample.labels.get(name, NO_LABEL) for sample in samples] for name in self._classes},
             "splits": [["".join(sample.splits[fold : fold + 1]) for sample in samples] for fold in range(folds)],
             **{name: [row[i] for row in self._rows] for i, name in enumerate((*NUMBER_COLUMNS, *CONTENT_COLUMNS))},
+            **self._history,
         }
-        if extends:
-            index["extends"] = list(extends)
         if any(sample.metadata for sample in samples):
             text = json.dumps([dict(sample.metadata) for sample in samples], separators=(",", ":")).encode()
             index["metadata"] = (

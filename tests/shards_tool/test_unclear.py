@@ -285,7 +285,7 @@ def test_the_start_of_something_else_cuts_no_clips(timed, cells):
 
 def test_subjects_and_trials_are_no_times(timed):
     listing = listing_of(timed("subject,trial", "1,3", "1,4", "2,3", "2,4"))
-    assert spans(listing) == {None} and "labels.csv: subject, trial." in notes_of(listing)
+    assert spans(listing) == {None} and "labels.csv: subject (numbers), trial (numbers)." in notes_of(listing)
 
 
 def test_a_header_may_have_any_words(tmp_path):
