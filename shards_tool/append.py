@@ -36,8 +36,6 @@ def _finish_publishing(staging: Staging) -> None:
             index = index_of(path) if path.exists() and not target.exists() else None
             if index is not None and index.stamp == last.stamp._replace(number=number):
                 path.replace(target)
-                if number == last.stamp.shards - 1:
-                    staging.discard(path.parent)
 
 
 def open_set(staging: Staging) -> list[Index]:

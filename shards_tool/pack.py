@@ -175,7 +175,7 @@ def pack(
     encoding: Encoding = Encoding(),
     skip_bad: bool = False,
     earlier: Earlier | None = None,
-    base: Base = Base(),
+    base: Base,
 ) -> str:
     """Write the listing's videos, or the share that is `staging`'s part, and return the pattern of the whole set.
 

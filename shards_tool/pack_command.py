@@ -26,7 +26,8 @@ def run(options: argparse.Namespace) -> str:
         raise InputError("--append is one job, and keeps the splits in --out. Leave out --part and --keep-splits.")
     encoding = Encoding(options.resize, not options.no_tone_map, options.fps, options.frames)
     part, choices = options.part or (0, 1), pack_options.choices(options)
-    with Staging(options.out, part=part, overwrite=options.overwrite, overwrite_option="--overwrite") as staging:
+    replace = "--append to add to them or --overwrite"
+    with Staging(options.out, part=part, overwrite=options.overwrite, overwrite_option=replace) as staging:
         earlier, base = _earlier(options), Base()
         indexes = append.open_set(staging) if options.append else []
         listing = list_folder(
@@ -46,6 +47,7 @@ def run(options: argparse.Namespace) -> str:
         print(f"Layout: {listing.layout}; {found:,} videos, {classes}.")
         print(*map(printable, listing.notes), sep="\n", flush=True)
         if not listing.entries:
+            staging.discard_other_jobs()
             print("Nothing to add.")
             return staging.pattern(base.shards)
         settings = {"workers": options.workers, "shards": options.shards, "encoding": encoding}

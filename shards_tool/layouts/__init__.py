@@ -76,7 +76,7 @@ def _beside_official(files: list[Path], listing: Listing, find: Finder, choices:
                 f"{path} gives labels or splits, and so do the official lists. "
                 f"Choose with --annotations, or with --splits {listing.files[0].parent}."
             )
-        asides += more
+        asides += [*filter(discovery.gives_fields, rivals), *more]
     return lists.describe(listing, asides, find, choices)
 
 

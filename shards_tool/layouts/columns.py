@@ -39,7 +39,7 @@ NAMES = {
 
 def read_list(path: Path, find: Finder, choices: Choices) -> Table:
     """A list with or without a header. Without one, the first column is `path` and the others are numbered."""
-    if path.suffix.lower() in JSON_LINES:
+    if path.suffix.lower() in (*JSON_LINES, ".json"):
         return read_json_lines(path)
     asked = {
         role: [column_name(name) for name in names if name and not name.isdecimal()]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shards_tool.choices import Choices
 from shards_tool.layouts import columns, fields, folders, label_files, list_splits
-from shards_tool.layouts.kinds import kind_of
+from shards_tool.layouts.kinds import kind_of, names_content
 from shards_tool.layouts.label_files import LABEL_NAME, TABLES, says_so
 from shards_tool.layouts.listing import Listing
 from shards_tool.layouts.lists import List
@@ -119,11 +119,12 @@ def check_beside(used: list[List], find: Finder, names: SplitNames) -> list[Path
 
 
 def _refuse_selections(bare: list[List], find: Finder, names: SplitNames) -> None:
-    """A list of some of the paths is built like a split, whatever it is called."""
+    """A list of some of the paths is built like a split, unless it has fields and is named for them."""
     for found in bare:
         path, is_selection = found.table.path, 1 < len(_videos_in(found, find)) < len(find.videos)
         if (
             is_selection
+            and not (gives_fields(found) and names_content(path))
             and not list_splits.is_given(path, names)
             and not folders.has_splits(find.folder, find.videos, names)
         ):
@@ -133,7 +134,7 @@ def _refuse_selections(bare: list[List], find: Finder, names: SplitNames) -> Non
             )
 
 
-def _gives_fields(found: List) -> bool:
+def gives_fields(found: List) -> bool:
     """Without a header, only captions say what they are."""
     table, extra = found.table, fields.columns_of(*found)
     return any(table.has_header or kind_of(table.cells(column)) == "prose" for column in extra)
@@ -158,4 +159,4 @@ def find_lists(files: list[Path], find: Finder, choices: Choices) -> tuple[list[
             _refuse_selections(bare, find, choices.names)
     except InputError as error:
         raise InputError(f"{error} {WITHOUT}") from None
-    return lists, [found for found in bare if _gives_fields(found)]
+    return lists, [found for found in bare if gives_fields(found)]

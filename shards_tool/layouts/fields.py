@@ -57,7 +57,8 @@ def _values(parts: list[tuple[Source, int]]) -> dict[Clip, list[Any]]:
         for number, clip in named.items():
             found[clip].append(values[number])
     (first, _, _), column = parts[0]
-    for clip, value in zip(clips, field_values(Table(first.path, [first.header[column]], rows), 0), strict=True):
+    together = Table(first.path, [first.header[column]], rows, separator=first.separator)
+    for clip, value in zip(clips, field_values(together, 0), strict=True):
         found[clip].append(value)
     return {clip: values for clip, values in found.items() if any(value is not None for value in values)}
 

@@ -2,8 +2,9 @@
 
 import re
 import statistics
+from pathlib import Path
 
-from streamvid.labels import Table, is_number, parse_seconds, whole_number
+from streamvid.labels import Table, is_number, parse_seconds, whole_number, words
 
 _TEXT = re.compile(r"\b(caption|text|sentence|description|prompt|question|answer|transcript|narration|summary|url)s?\b")
 _RATING = re.compile(r"\b(score|rating|mos|weight)s?\b")
@@ -30,7 +31,17 @@ def is_text(table: Table, column: int) -> bool:
     return bool(_TEXT.search(table.title(column))) and not re.search("split|subset|partition", table.title(column))
 
 
+def is_rating(table: Table, column: int) -> bool:
+    return bool(_RATING.search(table.title(column)))
+
+
+def names_content(path: Path) -> bool:
+    """Whether a list's name says that it describes videos, as `captions.csv` does."""
+    name = " ".join(words(path.stem))
+    return bool(_TEXT.search(name) or _RATING.search(name) or re.search(r"\b(meta|metadata|info|fields)\b", name))
+
+
 def is_content(table: Table, column: int) -> bool:
     """Whether it holds captions, scores or lists, which are never classes unless the user says so."""
-    is_named_so = is_text(table, column) or _RATING.search(table.title(column))
-    return bool(is_named_so) or kind_of(table.cells(column)) in ("numbers", "lists", "prose")
+    is_named_so = is_text(table, column) or is_rating(table, column)
+    return is_named_so or kind_of(table.cells(column)) in ("numbers", "lists", "prose")

@@ -68,13 +68,17 @@ def split_column(table: Table, free: Sequence[int], names: SplitNames) -> int | 
 def _unclear_column(table: Table, column: int) -> InputError:
     values = ", ".join(map(repr, sorted(set(table.cells(column)))[:5]))
     remedy = f"Pass {table.option(split=column)}, with --split-of VALUE=SPLIT if need be, or --column split=none"
-    return table.unclear(column, f"splits ({values})", remedy)
+    return table.unclear(column, f"splits ({values})", f"{remedy} to keep it as a field")
 
 
-def refuse_unused_columns(table: Table, roles: Roles, choices: Choices) -> None:
-    """Before splits are made: a column of a few values could be the user's own, in whatever words."""
+def check_unused_columns(table: Table, roles: Roles, choices: Choices, *, has_labels: bool) -> list[str]:
+    """A column of a few values could be the user's own splits, in whatever words.
+
+    It is refused where splits would be made across them, which is for labelled data. Otherwise it gets a note.
+    """
+    notes: list[str] = []
     if "split" in roles or "split" in table.settled(choices.columns):
-        return
+        return notes
     for column, title in enumerate(table.header):
         cells = table.cells(column)
         if column in roles.values() or names_a_measure(title) or not built_like_splits(Counter(cells)):
@@ -83,7 +87,10 @@ def refuse_unused_columns(table: Table, roles: Roles, choices: Choices) -> None:
             continue
         labels = table.cells(roles["label"]) if "label" in roles else []
         if not len(set(zip(cells, labels, strict=False))) == len(set(labels)) == len(set(cells)):  # The labels again.
-            raise _unclear_column(table, column)
+            if has_labels:
+                raise _unclear_column(table, column)
+            notes.append(f"{title or column + 1} gives no splits. If it should, pass {table.option(split=column)}.")
+    return notes
 
 
 def is_given(path: Path, names: SplitNames) -> bool:

@@ -10,6 +10,7 @@ from typing import cast
 import av
 
 from shards_tool.choices import Choices
+from shards_tool.layouts.kinds import is_rating
 from streamvid import InputError, VideoError
 from streamvid.labels import Finder, Roles, Table, names_a_measure, parse_seconds, two_times, whole_number, words
 from streamvid.video import open_video
@@ -84,7 +85,7 @@ def _could_be_span(table: Table, pair: tuple[int, int], roles: Roles, find: Find
 
 def _could_be_start(table: Table, column: int, before_duration: bool) -> bool:
     """Whether a column's name speaks of time, or its cells are a clock's, or fractions that a duration follows."""
-    if names_a_measure(table.header[column]) or not _holds_times(table, column):
+    if names_a_measure(table.header[column]) or is_rating(table, column) or not _holds_times(table, column):
         return False
     cells = table.values(column)[:_PROBED_ROWS]
     if not all(time is not None and time < _MAX_TIME for time in map(parse_seconds, cells)):
@@ -95,6 +96,8 @@ def _could_be_start(table: Table, column: int, before_duration: bool) -> bool:
 
 def _holds_spans(table: Table, column: int) -> bool:
     cells = table.values(column)[:_PROBED_ROWS]
+    if re.search("label|class|tag", table.names[column]) or any(c[0] == "[" and not two_times(c) for c in cells):
+        return False  # Class numbers, or lists of any length.
     spans = [[parse_seconds(time) or 0 for time in pair] for pair in map(two_times, cells) if pair]
     return 2 * sum(start < end for start, end in spans) > len(cells) and not names_a_measure(table.header[column])
 

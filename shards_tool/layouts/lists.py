@@ -158,10 +158,10 @@ def _check_nothing_is_held_out(
     """Where no held-out split is known, refuse the columns and folders that could give one. Returns notes."""
     if any(split not in (None, "train") for split in splits.values()):
         return []
-    for one in lists:
-        list_splits.refuse_unused_columns(*one, choices)
+    has_labels = any(row.label for row in rows)
+    notes = [note for one in lists for note in list_splits.check_unused_columns(*one, choices, has_labels=has_labels)]
     labels = {row.video: row.label for row in rows if row.label and row.split is None}
-    return split_like.check_folders(labels, choices.names)
+    return notes + split_like.check_folders(labels, choices.names)
 
 
 def _source(one: List, rows: list[Row]) -> fields.Source:
@@ -175,7 +175,7 @@ def _described(
     holds_out = any(entry.sample.splits[0] != "train" for entry in listing.entries)
     for one in asides:
         if not holds_out:
-            list_splits.refuse_unused_columns(*one, choices)
+            notes += list_splits.check_unused_columns(*one, choices, has_labels=bool(listing.classes))
         sources = [*sources, _source(one, list(_rows(one, None, find, choices, missing)))]
         notes += columns.report(*one)
     notes += settle_missing(missing, listing.entries, skip=True)
@@ -185,6 +185,8 @@ def _described(
 
 def describe(listing: Listing, asides: Sequence[List], find: Finder, choices: Choices) -> Listing:
     """Add the fields of lists that were found, and give nothing else. They do not choose the videos."""
+    if asides:
+        _check_columns_exist(list(asides), choices)
     return _described(listing, [], asides, find, choices)
 
 

@@ -42,7 +42,7 @@ def _nested(cell: str) -> Any:
     return plain_json(ast.literal_eval(cell))
 
 
-def _numbers(cells: Sequence[str], place: str) -> list[Any] | None:
+def _numbers(cells: Sequence[str], place: str, separator: str) -> list[Any] | None:
     if all(map(_WHOLE.fullmatch, cells)):
         return list(map(int, cells))
     if not all(map(_NUMBER.fullmatch, cells)):
@@ -52,14 +52,19 @@ def _numbers(cells: Sequence[str], place: str) -> list[Any] | None:
         raise InputError(
             f"{place}: the comma in {with_comma[0]} could mark thousands or decimals. Use a point, or no mark."
         )
+    if with_comma and separator == ",":
+        raise InputError(
+            f"{place}: the comma in {with_comma[0]} could mark decimals or separate values. "
+            f"Use a point, or write a list as [{with_comma[0]}]."
+        )
     return [float(cell.replace(",", ".")) for cell in cells]
 
 
-def _parsed(cells: Sequence[str], place: str) -> list[Any] | None:
+def _parsed(cells: Sequence[str], place: str, separator: str) -> list[Any] | None:
     if all(cell.lower() in _FLAGS for cell in cells):
         return [_FLAGS[cell.lower()] for cell in cells]
     if not all(cell[0] + cell[-1] in ("[]", "{}") for cell in cells):
-        return _numbers(cells, place)
+        return _numbers(cells, place, separator)
     try:
         return list(map(_nested, cells))
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
@@ -72,7 +77,7 @@ def field_values(table: Table, column: int) -> list[Any]:
         return [record.get(table.header[column]) for record in table.records]
     cells = table.cells(column)
     given = [cell for cell in dict.fromkeys(cells) if cell.lower() not in _MISSING]
-    parsed = _parsed(given, f"{table.path}, column {table.header[column]}") if given else None
+    parsed = _parsed(given, f"{table.path}, column {table.header[column]}", table.separator) if given else None
     if parsed is None:
         return [cell or None for cell in cells]
     return list(map(dict(zip(given, parsed, strict=True)).get, cells))
@@ -98,7 +103,7 @@ def read_json_lines(path: Path) -> Table:
         except (ValueError, RecursionError):
             record = None
         if not isinstance(record, dict):
-            raise InputError(f"{path}, line {number}: expected one JSON object, not {line[:80]!r}.")
+            raise InputError(f"{path}, line {number}: expected a whole JSON object on each line, not {line[:80]!r}.")
         places.append(f"{path}, line {number}")
         records.append(record)
     if not any(records):
@@ -106,7 +111,7 @@ def read_json_lines(path: Path) -> Table:
     header = list(dict.fromkeys(key for record in records for key in record))
     if len(header) * len(records) > _MAX_ABSENT + 100 * sum(map(len, records)):
         raise InputError(
-            f"{path} has {len(header):,} different keys, and most lines lack most. Give each line a path and a few fields."
+            f"{path} has {len(header):,} different keys. Give each line a path and a few fields."
         )
     rows = [
         (place, [_as_cell(record.get(key)) for key in header]) for place, record in zip(places, records, strict=True)

@@ -109,6 +109,7 @@ class Table:
     rows: list[tuple[str, list[str]]]  # Each row's place, for messages, and one cell for each column.
     has_header: bool = True
     records: list[dict[str, Any]] | None = None  # Of JSON Lines: each row's values as they were.
+    separator: str = ""
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -175,9 +176,8 @@ def read_cells(
         except csv.Error:
             continue
         if header is not None:
-            return Table(
-                path, header, list(itertools.islice(_rows(path, reader, list(map(column_name, header))), rows))
-            )
+            found = itertools.islice(_rows(path, reader, list(map(column_name, header))), rows)
+            return Table(path, header, list(found), separator=separator)
     return None
 
 

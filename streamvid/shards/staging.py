@@ -46,6 +46,7 @@ class Staging:
             raise InputError(f"{folder} is not a folder.")
         self.folder, self.part, self._is_new = folder, part, not folder.exists()
         self._overwrite, self._overwrite_option = overwrite, overwrite_option
+        self.begin("0" * 16)
         self._lock = Lock(folder / f".packing-{part[0]}-of-{part[1]}.lock")
         if not self._lock.acquire(_LOCK_WAIT_SECONDS) or self._has_rival():
             self.close()
@@ -134,8 +135,8 @@ class Staging:
     def pattern(self, shards: int) -> str:
         return str(self.folder / f"<{fmt.shard_name(0, shards)[:-4]}..{fmt.shard_name(shards - 1, shards)[:-4]}>.tar")
 
-    def discard(self, job: Path | None = None) -> None:
-        shutil.rmtree(job or self.path, ignore_errors=True)
+    def discard(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
 
     def discard_other_jobs(self) -> None:
         for job in set(self.jobs()) - {self.path}:

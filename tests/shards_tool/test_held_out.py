@@ -102,13 +102,15 @@ def test_a_column_that_could_hold_splits_is_refused_until_settled(tmp_path, name
         listing_of(with_column(tmp_path, name, seen, held))
     listing = listing_of(tmp_path, "--column", f"split={name}", "--split-of", f"{seen}=train", f"{held}=test")
     assert in_split(listing, "test") == set(HELD)
-    assert f"Not used: {name}." in notes_of(listing_of(tmp_path, "--column", "split=none"))
+    assert f"labels.csv: {name} (" in notes_of(listing_of(tmp_path, "--column", "split=none"))
 
 
 @pytest.mark.parametrize(("name", "seen", "held"), [("status", "valid", "valid"), ("fps", "25", "30")])
 def test_other_columns_are_reported_and_need_no_option(tmp_path, name, seen, held):
     notes = notes_of(listing_of(with_column(tmp_path, name, seen, held)))
-    assert f"Not used: {name}." in notes and "Made from whole groups of the training videos: test (2), val (2)" in notes
+    assert (
+        f"labels.csv: {name} (" in notes and "Made from whole groups of the training videos: test (2), val (2)" in notes
+    )
 
 
 @pytest.mark.parametrize(("seen", "held"), [
