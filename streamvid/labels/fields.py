@@ -110,9 +110,7 @@ def read_json_lines(path: Path) -> Table:
         raise InputError(f"{path} lists no videos.")
     header = list(dict.fromkeys(key for record in records for key in record))
     if len(header) * len(records) > _MAX_ABSENT + 100 * sum(map(len, records)):
-        raise InputError(
-            f"{path} has {len(header):,} different keys. Give each line a path and a few fields."
-        )
+        raise InputError(f"{path} has {len(header):,} different keys. Give each line a path and a few fields.")
     rows = [
         (place, [_as_cell(record.get(key)) for key in header]) for place, record in zip(places, records, strict=True)
     ]

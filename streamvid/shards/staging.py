@@ -46,7 +46,7 @@ class Staging:
             raise InputError(f"{folder} is not a folder.")
         self.folder, self.part, self._is_new = folder, part, not folder.exists()
         self._overwrite, self._overwrite_option = overwrite, overwrite_option
-        self.begin("0" * 16)
+        self.begin("0" * 16)  # No job has this id, so until one begins, all are others.
         self._lock = Lock(folder / f".packing-{part[0]}-of-{part[1]}.lock")
         if not self._lock.acquire(_LOCK_WAIT_SECONDS) or self._has_rival():
             self.close()

@@ -1,6 +1,7 @@
-"""A shard and a checkpoint of format 2. Every later release must open them. Never rewrite them.
+"""Two shards and a checkpoint of format 2. Every later release must open them. Never rewrite them.
 
-The shard holds videos 0 and 1 of the version 1 shard, resized. The checkpoint was trained on that shard.
+The first holds videos 0 and 1 of the version 1 shard, resized and with fields. The second adds video 2 and a class.
+The checkpoint was trained on the version 1 shard.
 """
 
 import hashlib
@@ -16,7 +17,8 @@ from hypothesis import strategies as st
 
 import streamvid as sv
 from shards_tool.__main__ import main as shards_tool
-from streamvid.shards import content_of
+from streamvid.shards import content_of, read_extent, read_indexes
+from tests.support import videos
 from tests.support.commands import fails, succeeds
 from train import evaluate
 
@@ -48,6 +50,22 @@ def test_the_shard_opens_whole_with_the_ids_of_its_videos_and_their_sources():
     assert data.classes == ["even", "odd"] and data.splits == {"train": 1, "test": 1}
     assert data.contents[:, 0].tolist() == ids_of_videos(PINNED / "000.tar")
     assert data.contents[:, 1].tolist() == [sources[label] for label in data.labels["class"]]
+
+
+def test_the_addition_joins_the_set_and_the_fields_are_whole():
+    assert "2 shards and 3 videos, all decoded" in succeeds(shards_tool, "verify", PINNED, "--decode")
+    data, indexes = sv.Dataset(PINNED), read_indexes(PINNED)
+    assert data.classes == ["even", "odd", "high"] and data.labels["class"].tolist() == [0, 1, 2]
+    for number, batch in enumerate(sv.Loader(data, sv.EveryFrame(), workers=0, device="cpu")):
+        assert list(map(videos.read_number, batch["rgb"][0])) == list(range(10 + number))
+    fields = [
+        {"caption": "Ten frames.", "speed": 0.5, "steps": [1, 2], "short_side": 32},
+        {"caption": "Eleven frames.", "speed": None, "steps": [], "short_side": 32},
+        {"short_side": 32},
+    ]
+    assert [data.describe(number)["metadata"] for number in range(3)] == fields
+    assert [one for index in indexes for one in json.loads(read_extent(index.file, index.metadata, ""))] == fields
+    assert [index.made_splits for index in indexes] == [("val",), ("val",)]
 
 
 def test_the_checkpoint_knows_its_training_videos():
