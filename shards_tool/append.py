@@ -14,7 +14,7 @@ from shards_tool.layouts.listing import examples, group_in_name
 from shards_tool.layouts.splitting import continued_splits, lacking_splits
 from shards_tool.pack import Base
 from shards_tool.salvage import index_of
-from shards_tool.stored import read_fields
+from shards_tool.stored import cut_of, read_fields
 from streamvid import InputError, ShardError
 from streamvid.labels import class_key
 from streamvid.shards import Index, Sample, Staging, own_shards, read_contents, read_indexes, shard_name
@@ -68,9 +68,8 @@ def _old(index: Index, folds: int) -> Iterator[_Old]:
         labels = {name: int(column[row]) for name, column in index.labels.items() if column[row] >= 0}
         kept = {name: fields[name] for name in ("group", "short_side") if name in fields}
         sample = Sample(source, labels, tuple(fold[row].decode() for fold in splits), kept)
-        span = (fields["start"], fields["stop"]) if is_encoded and {"start", "stop"} <= fields.keys() else None
         file, is_sure = f"{source} in {Path(index.file.name).name}", index.contents is not None or not is_encoded
-        entry = Entry(file, sample, _group(sample, file if is_sure else source), span)
+        entry = Entry(file, sample, _group(sample, file if is_sure else source), cut_of(fields))
         yield _Old(entry, contents[row] if is_sure else None)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from shards_tool.stored import cut_of
 from streamvid import Dataset, InputError, ShardError
 from streamvid.shards import Location, describe, open_stored
 
@@ -20,9 +21,7 @@ def _relative_path(description: dict[str, Any], location: Location) -> PurePosix
     if "short_side" not in metadata:
         return path
     # Encoded again by `pack`: no longer the source file, and perhaps one of several cuts from it.
-    cut = (
-        f"_{float(metadata['start']):.3f}-{float(metadata['stop']):.3f}" if {"start", "stop"} <= metadata.keys() else ""
-    )
+    cut = f"_{span[0]:.3f}-{span[1]:.3f}" if (span := cut_of(metadata)) else ""
     return path.with_name(f"{path.stem}{cut}.mp4")
 
 

@@ -46,7 +46,7 @@ def _by_official_lists(lists: Path, find: Finder, choices: Choices) -> Listing:
         return ucf101.read(find.folder, find.videos, lists)
     if hmdb51.holds_lists(files, find.videos):
         return hmdb51.read(find.videos, lists)
-    if listing := official.find_in([lists], _BY_ID, find, choices.names):
+    if listing := official.find_in(lists, _BY_ID, find, choices.names):
         return listing
     raise InputError(
         f"{lists} is not a folder with lists such as trainlist01.txt or wave_test_split1.txt, "
@@ -97,7 +97,7 @@ def _by_found_files(
     """The listing, and the files that were looked at."""
     if official_lists := _find_official_lists(find, choices):
         return _beside_official(files, _by_official_lists(official_lists, find, choices), find, choices), files
-    if not choices.columns and (by_id := official.find_in(official.near(find.folder), _BY_ID, find, choices.names)):
+    if not choices.columns and (by_id := official.find_in(None, _BY_ID, find, choices.names)):
         return _beside_official(files, by_id, find, choices), files
     if paths := epic.find_annotations(find.folder, find.videos, files):
         return _by_named_files(paths, find, choices, skip_missing), files

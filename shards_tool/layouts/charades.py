@@ -43,6 +43,7 @@ def _records(path: Path, classes: dict[int, str], names: SplitNames) -> list[Rec
     table, split = read_cells(path, _is_header), SplitNames.settle([official.split_in_name(path, names)])[0]
     assert table is not None
     places = {name: column for column, name in enumerate(table.names) if name}
+    table.rows = [(place, row) for place, row in table.rows if row[places["id"]]]  # A row of units has no id.
     values = {name: field_values(table, column) for name, column in places.items()}
     records = []
     for number, (place, row) in enumerate(table.named_rows(places)):

@@ -10,7 +10,7 @@ from shards_tool.layouts.listing import Entry, Listing, examples
 from streamvid.labels import Roles, Table, field_name, field_values, is_number
 
 # What `pack` stores itself, and what a dataset knows of every video.
-_TAKEN = ("start", "stop", "group", "short_side", "frames_per_second", "seconds", "frames", "height", "width")
+TAKEN = ("start", "stop", "group", "short_side", "frames_per_second", "seconds", "frames", "height", "width")
 _KINDS = {bool: "flags", int: "numbers", float: "numbers", str: "text", list: "lists", dict: "objects"}
 _MAX_NAMED = 50
 
@@ -84,7 +84,7 @@ def _with(entry: Entry, fields: dict[str, dict[Clip, Any]]) -> Entry:
 
 def add(listing: Listing, sources: list[Source]) -> Listing:
     """Give the entries their fields. Where any clip's rows differ in a field, all get a list with a value a row."""
-    taken = {*_TAKEN, *listing.classes, *(name for entry in listing.entries for name in entry.sample.metadata)}
+    taken = {*TAKEN, *listing.classes, *(name for entry in listing.entries for name in entry.sample.metadata)}
     parts = defaultdict[str, list[tuple[Source, int]]](list)
     for source in sources:
         for column, name in _names(source, taken):

@@ -4,12 +4,15 @@ import re
 from pathlib import Path
 
 from shards_tool.layouts import list_splits, official
+from shards_tool.layouts.fields import TAKEN
 from shards_tool.layouts.list_times import video_seconds
+from shards_tool.layouts.lists import plain_label
 from shards_tool.layouts.official import Layout, Record
 from streamvid import InputError
 from streamvid.labels import Finder, SplitNames, column_name, field_values, parse_span, read_cells
 
 _COLUMNS = {"youtube_id", "time_start", "time_end"}
+_ROLES = {*_COLUMNS, "label", "split", ""}
 _PROBED_VIDEOS = 5
 
 
@@ -18,11 +21,13 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def _recognises(path: Path) -> bool:
-    """A list of one's own with such columns may be of anything, but then has other columns too."""
+    """A list of one's own with such columns may be of anything, but then has others, and no label or split."""
     if path.suffix.lower() != ".csv" or "youtube" not in official.head(path).lower():
         return False
     table = read_cells(path, _is_header, rows=0)
-    return table is not None and set(table.names) <= {*_COLUMNS, "label", "split", "is_cc", ""}
+    if table is None or not set(table.names).isdisjoint((*TAKEN, "path")):
+        return False
+    return set(table.names) <= {*_ROLES, "is_cc"} or {"label", "split"} <= set(table.names)
 
 
 def _records(path: Path, names: SplitNames) -> list[Record]:
@@ -31,7 +36,7 @@ def _records(path: Path, names: SplitNames) -> list[Record]:
     rows = table.named_rows({name: column for column, name in enumerate(table.names)})
     of_cell = list_splits.splits_of_cells([(place, row["split"]) for place, row in rows if "split" in row], names)
     of_file = "" if "split" in table.names else official.split_in_name(path, names)
-    extras = {name: field_values(table, column) for column, name in enumerate(table.names) if name == "is_cc"}
+    extras = {name: field_values(table, column) for column, name in enumerate(table.names) if name not in _ROLES}
     records = []
     for number, (place, row) in enumerate(rows):
         video, (start, end) = row["youtube_id"], parse_span(row["time_start"], row["time_end"], place)
@@ -39,7 +44,8 @@ def _records(path: Path, names: SplitNames) -> list[Record]:
         fields |= {name: values[number] for name, values in extras.items()}
         split = of_cell[row["split"]] if "split" in row else of_file
         own = f"{video}_{int(start):06d}_{int(end):06d}", f"{video}_{int(start)}_{int(end)}", video
-        records.append(Record(own, row.get("label", ""), "test" if split == "eval" else split, video, fields, place))
+        label = plain_label(row.get("label", ""), place)
+        records.append(Record(own, label, "test" if split == "eval" else split, video, fields, place))
     return records
 
 

@@ -41,7 +41,7 @@ def open_lists(paths: Sequence[Path], find: Finder, choices: Choices) -> list[Li
     return [List(table, columns.choose(table, find, choices, has_labels=False)) for table in tables]
 
 
-def _label(cell: str, place: str) -> str:
+def plain_label(cell: str, place: str) -> str:
     if any(unicodedata.category(character) == "Cc" for character in cell):
         raise InputError(f"{place}: the label {cell!r} holds a control character.")
     return "" if cell == "-1" else cell  # -1 is pytorchvideo's "no label".
@@ -81,7 +81,7 @@ def _rows(source: List, file_split: str | None, find: Finder, choices: Choices, 
                 span = parse_span(start, stop, place, ticks=ticks, is_duration="duration" in row)
             except InputError as error:
                 raise InputError(f"{error} To pack whole videos, pass --column start=none.") from None
-        label = _label(row["label"], place) if "label" in row else None
+        label = plain_label(row["label"], place) if "label" in row else None
         yield Row(video, span, label, split, row.get("group", ""), table.path, place, number)
 
 

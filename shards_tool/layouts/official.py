@@ -31,6 +31,7 @@ class Layout(NamedTuple):
     recognises: Callable[[Path], bool]
     # From its files: their records, the classes in order, and all files that were read.
     read: Callable[[list[Path], Finder, SplitNames], tuple[list[Record], list[str], list[Path]]]
+    ending: str = ""  # What its videos must end with for files beside their folder to be used unasked.
 
 
 def head(path: Path) -> str:
@@ -49,7 +50,7 @@ def split_in_name(path: Path, names: SplitNames) -> str:
     return split
 
 
-def near(folder: Path) -> list[Path]:
+def _near(folder: Path) -> list[Path]:
     """The folders in and beside `folder` where official files may lie."""
     bases = dict.fromkeys((folder, folder.absolute().parent, folder.resolve().parent))
     return [one for base in bases for one in (base, *sorted(p for p in base.glob("*/") if _FOLDER.search(p.name)))]
@@ -106,11 +107,14 @@ def read(layout: Layout, paths: list[Path], find: Finder, names: SplitNames) -> 
     return Listing(layout.name, entries, by_label, notes, files=files, is_official=True, official_splits=splits)
 
 
-def find_in(places: Sequence[Path], layouts: Sequence[Layout], find: Finder, names: SplitNames) -> Listing | None:
-    """By the files of the first of these folders to describe the videos."""
+def find_in(lists: Path | None, layouts: Sequence[Layout], find: Finder, names: SplitNames) -> Listing | None:
+    """By the files in the folder `lists`, or else in the nearest folder to describe the videos."""
     for layout in layouts:
         if 2 * sum(bool(layout.stem.fullmatch(stem_of(video))) for video in find.videos) > len(find.videos):
-            for place in places:
+            is_sure = all(video.lower().endswith(layout.ending) for video in find.videos)
+            for place in (
+                [lists] if lists else (p for p in _near(find.folder) if is_sure or p.is_relative_to(find.folder))
+            ):
                 paths = [path for path in files_by_name(place).values() if path.is_file() and layout.recognises(path)]
                 if paths and (listing := read(layout, paths, find, names)):
                     return listing

@@ -71,4 +71,5 @@ def _read(paths: list[Path], find: Finder, names: SplitNames) -> tuple[list[Reco
     return records, classes, [*lists, *answer_files, class_file]
 
 
-LAYOUT = Layout("something-something-v2", re.compile(r"\d{1,6}"), _recognises, _read)
+# Any numbered videos have its ids.
+LAYOUT = Layout("something-something-v2", re.compile(r"\d{1,6}"), _recognises, _read, ending=".webm")

@@ -13,14 +13,16 @@ from streamvid.labels.text import Table, read_text
 
 JSON_LINES = (".jsonl", ".ndjson")
 _MAX_ABSENT = 10**6  # Keys that lines lack, unless a hundredth of all are given.
-_MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "none"))  # Among numbers, flags and lists.
+# Among numbers, flags and lists.
+_MISSING = frozenset(("", "na", "n/a", "nan", "<na>", "null", "none", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"))
+_PLAIN_SIGNS = {0x2212: ord("-")} | {0xFF00 + code: 0x20 + code for code in range(11, 26)}  # And full-width digits.
 _FLAGS = {"true": True, "false": False}
 # A leading zero, or more digits than a number holds, marks an id.
 _WHOLE = re.compile(r"[-+]?(0|[1-9]\d{0,17})")
 _NUMBER = re.compile(
     r"[-+]?(?:(?:(?:0|[1-9]\d{0,17})?[.,]\d+|(?:0|[1-9]\d{0,17})\.?)(?:e[-+]?\d{1,3})?|inf)", re.IGNORECASE | re.ASCII
 )
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DECODER = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else float(name))
 
 
@@ -43,6 +45,7 @@ def _nested(cell: str) -> Any:
 
 
 def _numbers(cells: Sequence[str], place: str, separator: str) -> list[Any] | None:
+    cells = [cell if cell.isascii() else cell.translate(_PLAIN_SIGNS) for cell in cells]
     if all(map(_WHOLE.fullmatch, cells)):
         return list(map(int, cells))
     if not all(map(_NUMBER.fullmatch, cells)):
@@ -51,6 +54,11 @@ def _numbers(cells: Sequence[str], place: str, separator: str) -> list[Any] | No
     if with_comma and (all(map(_GROUPED.fullmatch, with_comma)) or any("." in cell for cell in cells)):
         raise InputError(
             f"{place}: the comma in {with_comma[0]} could mark thousands or decimals. Use a point, or no mark."
+        )
+    if separator == ";" and (with_point := [c for c in cells if "." in c]) and all(map(_GROUPED.fullmatch, with_point)):
+        raise InputError(
+            f"{place}: the point in {with_point[0]} could mark thousands or decimals. "
+            "Write thousands with no mark, or save the list with commas between its cells."
         )
     if with_comma and separator == ",":
         raise InputError(

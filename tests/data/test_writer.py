@@ -84,7 +84,9 @@ def test_the_writer_resizes_as_pack_does(clips, tmp_path):
     succeeds(main, "pack", clips / "apple", "--resize", 32, "--shards", 1, "--out", tmp_path / "packed")
     with sv.ShardWriter(tmp_path / "written", resize=32) as writer:
         for path in clips.glob("apple/*"):
-            writer.write(path)
+            writer.write(path, fields={"start": "dawn", "stop": "dusk"})
+    succeeds(main, "unpack", writer.pattern, "--out", tmp_path / "unpacked")
+    assert {path.name for path in tmp_path.glob("unpacked/*")} == {path.name for path in clips.glob("apple/*")}
     packed, written = (sorted(sv.Dataset(tmp_path / name).contents.tolist()) for name in ("packed", "written"))
     assert packed == written
 

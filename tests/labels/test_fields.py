@@ -23,7 +23,9 @@ JSON = st.recursive(
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("fields")
+    """Deep enough that other tests do not find its lists beside their videos."""
+    (path := tmp_path_factory.mktemp("fields") / "a/b").mkdir(parents=True)
+    return path
 
 
 def read_back(folder, cells, separator=","):
@@ -37,7 +39,7 @@ def read_back(folder, cells, separator=","):
         st.lists(st.none() | kind, min_size=1, max_size=5)
         for kind in (WHOLE, NUMBERS, st.booleans(), st.lists(WHOLE | st.text("ab' ,\"", max_size=4), max_size=3))
     ),
-    st.sampled_from(",;\t"),
+    st.sampled_from(",|\t"),
 )
 def test_what_python_writes_into_a_csv_comes_back(folder, values, separator):
     assert repr(read_back(folder, values, separator)) == repr(values)
@@ -47,6 +49,7 @@ def test_what_python_writes_into_a_csv_comes_back(folder, values, separator):
     (["0", "", "NA", "nan", "#N/A", "null"], [0, None, None, None, None, None]),
     (["1", "2.5", "1E-3", "-.5"], [1.0, 2.5, 0.001, -0.5]),
     (["0,5", "2"], [0.5, 2.0]),
+    (["\u22121.5", "\uff12\uff0e\uff19", "#DIV/0!"], [-1.5, 2.9, None]),
     (["TRUE", "false", ""], [True, False, None]),
     (["007", "12"], ["007", "12"]),
     (["1" * 19, "2"], ["1" * 19, "2"]),
@@ -60,9 +63,11 @@ def test_a_column_has_one_type(folder, cells, values):
     assert repr(read_back(folder, cells, ";")) == repr(values)
 
 
-@pytest.mark.parametrize(("cells", "separator"), [(["1,234", "5"], ";"), (["1,5", "2.5"], ";"), (["1,10"], ",")])
-def test_an_unclear_comma_is_refused(folder, cells, separator):
-    with pytest.raises(sv.InputError, match=f"column x: the comma in {cells[0]} could mark"):
+@pytest.mark.parametrize(
+    ("cells", "separator"), [(["1,234", "5"], ";"), (["1,5", "2.5"], ";"), (["1,10"], ","), (["1.200", "3"], ";")]
+)
+def test_an_unclear_mark_is_refused(folder, cells, separator):
+    with pytest.raises(sv.InputError, match=f"column x: the (comma|point) in {cells[0]} could mark"):
         read_back(folder, cells, separator)
 
 

@@ -44,6 +44,12 @@ def test_kinetics_files_are_found_beside_the_folder(tmp_path):
     assert "holds 3 of the 4" in notes_of(listing) and f"only by their folders: {names[3]}" in notes_of(listing)
 
 
+def test_a_column_added_to_kinetics_is_a_field(tmp_path):
+    text = KINETICS.replace("split", "split,caption") + "yoga,aaaaaaaaaaa,5,15,val,A pose.\n"
+    (entry,) = listing_of(lay_out(tmp_path, ["aaaaaaaaaaa_000005_000015.mp4"], {"k.csv": text})).entries
+    assert entry.sample.metadata["caption"] == "A pose." and entry.span is None
+
+
 def test_whole_youtube_videos_are_not_taken_for_kinetics_clips(tmp_path):
     videos.write_numbered(tmp_path / "aaaaaaaaaaa.mp4", 30, fps=1)
     lay_out(tmp_path, files={"train.csv": KINETICS + "yoga,aaaaaaaaaaa,5,15,train\n"})
@@ -80,6 +86,14 @@ def test_all_files_of_something_something_work_together(tmp_path):
     assert [(entry.sample.labels.get("class"), *entry.sample.splits) for entry in listing.entries] == [
         (1, "train"), (0, "val"), (0, "test"), (None, "test")
     ]  # fmt: skip
+
+
+def test_other_numbered_videos_do_not_get_the_labels_of_something_something(tmp_path):
+    labels = {"run/1.mp4": "run", "swim/2.mp4": "swim"}
+    folder = lay_out(lay_out(tmp_path, files=something()) / "mine", labels)
+    with pytest.raises(sv.InputError, match="lies beside"):
+        listing_of(folder)
+    assert listing_of(folder, "--splits", tmp_path / "labels").layout == "something-something-v2"
 
 
 def test_charades_keeps_whole_videos_and_holds_out_whole_subjects(real_data, tmp_path):
