@@ -66,7 +66,7 @@ def _old(index: Index, folds: int) -> Iterator[_Old]:
     for row, fields in enumerate(read_fields(index)):
         source, is_encoded = index.sources[row].decode(errors="surrogatepass"), "short_side" in fields
         labels = {name: int(column[row]) for name, column in index.labels.items() if column[row] >= 0}
-        kept = {name: fields[name] for name in ("group", "short_side") if name in fields}
+        kept = {name: value for name, value in fields.items() if name in ("group", "short_side")}
         sample = Sample(source, labels, tuple(fold[row].decode() for fold in splits), kept)
         file, is_sure = f"{source} in {Path(index.file.name).name}", index.contents is not None or not is_encoded
         entry = Entry(file, sample, _group(sample, file if is_sure else source), cut_of(fields))
