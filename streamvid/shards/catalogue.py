@@ -1,16 +1,19 @@
 """Opening what a pattern names, and checking that the shards belong together."""
 
 import dataclasses
+import fnmatch
 import functools
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
 from streamvid.errors import ShardError, StorageError
 from streamvid.labels.folder import is_video
-from streamvid.shards import foreign, foreign_splits, sets
+from streamvid.shards import foreign, foreign_splits
 from streamvid.shards import format as fmt
 from streamvid.shards.index import Index, read_extent
+from streamvid.shards.sets import join_additions
 from streamvid.storage import patterns
 from streamvid.storage.files import Storage
 from streamvid.storage.remote import is_url
@@ -41,6 +44,35 @@ def read_index(url: str, storage: Storage = Storage()) -> Index:
         raise ShardError(f"{file.name} has an index that is not valid ({error}). Pack it again.") from None
 
 
+def _check_together(indexes: list[Index]) -> None:
+    join_additions(indexes)
+    first_of_family: dict[str, Index] = {}
+    seen: dict[object, Index] = {}
+    for index in indexes:
+        name = index.file.name
+        # Shards whose names differ only in their last number are meant to be one set.
+        first = first_of_family.setdefault(re.sub(r"\d+(?=[^\d/]*$)", "", index.file.url.partition("?")[0]), index)
+        if len({stamp and stamp.set_id for stamp in (first.stamp, index.stamp)}) > 1:
+            raise ShardError(f"{first.file.name} and {name} come from different packs. Copy or pack them again.")
+        if (twin := seen.setdefault(index.stamp or index.file.url, index)) is not index:
+            raise ShardError(f"{twin.file.name} and {name} are the same shard.")
+        if index.classes != indexes[0].classes:
+            raise ShardError(f"{indexes[0].file.name} and {name} have different classes. Pack them together.")
+
+
+def _check_globs_missed_nothing(indexes: list[Index], globs: list[str]) -> None:
+    """A glob cannot tell that a shard is gone, but the others of its set can."""
+    files = {index.stamp: index.file for index in indexes if index.stamp}
+    for stamp in {stamp.set_id: stamp for stamp in files}.values():
+        folder = files[stamp].name.removesuffix(fmt.shard_name(stamp.number, stamp.shards))
+        for other in range(min(stamp.shards, patterns.MAX_SHARDS) if folder != files[stamp].name else 0):
+            name = folder + fmt.shard_name(other, stamp.shards)
+            if stamp._replace(number=other) not in files and any(fnmatch.fnmatchcase(name, glob) for glob in globs):
+                raise ShardError(
+                    f"{name} is missing from a set of {stamp.shards} shards. Copy it, or name the others by range."
+                )
+
+
 def _open(name: str, storage: Storage) -> Index:
     return (
         foreign.index_folder(name, storage) if not is_url(name) and Path(name).is_dir() else read_index(name, storage)
@@ -69,6 +101,6 @@ def read_indexes(shards: patterns.Patterns, storage: Storage = Storage()) -> lis
     theirs = [index for index in indexes if index.fields is not None]
     foreign.share_classes(theirs)
     foreign_splits.assign(theirs, storage)
-    sets.check_together(indexes)
-    sets.check_globs_missed_nothing(indexes, [name for name, is_glob in patterns.globs(shards) if is_glob])
+    _check_together(indexes)
+    _check_globs_missed_nothing(indexes, [name for name, is_glob in patterns.globs(shards) if is_glob])
     return indexes
