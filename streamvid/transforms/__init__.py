@@ -3,7 +3,8 @@
 from streamvid.outputs import RGB, EgoChunks, Flow, FlowGuided, Frames, Output, RankPool, Scene
 from streamvid.outputs.context import Context
 from streamvid.sampling import View
-from streamvid.transforms.colour import Normalize
+from streamvid.transforms.colour import ColorJitter, GaussianBlur, Normalize, RandomGrayscale
+from streamvid.transforms.erasing import RandomErasing
 from streamvid.transforms.geometry import (
     FIVE_PLACES,
     CenterCrop,
@@ -13,11 +14,14 @@ from streamvid.transforms.geometry import (
     RandomCrop,
     RandomFlip,
 )
+from streamvid.transforms.randaugment import RandAugment
+from streamvid.transforms.resizing import RandomResizedCrop
 
 __all__ = [
     "FIVE_PLACES",
     "RGB",
     "CenterCrop",
+    "ColorJitter",
     "Context",
     "CornerCrop",
     "EgoChunks",
@@ -25,11 +29,16 @@ __all__ = [
     "Flow",
     "FlowGuided",
     "Frames",
+    "GaussianBlur",
     "Geometric",
     "Normalize",
     "Output",
+    "RandAugment",
     "RandomCrop",
+    "RandomErasing",
     "RandomFlip",
+    "RandomGrayscale",
+    "RandomResizedCrop",
     "RankPool",
     "Scene",
     "View",

@@ -1,22 +1,29 @@
 """Changes of pixel values."""
 
+import math
+import numbers
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from streamvid._kernels.transfer import upload
-from streamvid.errors import InputError, InputTypeError, require_above_zero
+from streamvid.errors import InputError, InputTypeError, require_above_zero, require_between
+from streamvid.ops.adjusting import Kind, Step, adjust
+from streamvid.ops.blurring import blur
+from streamvid.ops.normalizing import normalize
 from streamvid.outputs.context import Context
+from streamvid.transforms.arguments import check_clips, checked_numbers, checked_range
+
+Spread = float | tuple[float, float] | None
 
 
 class Normalize:
     """float32 `(x / 255 - mean) / std`, with ImageNet's statistics by default.
 
     Floats may run to 255 or to 1, so for them `max_value` must say which; it takes the place of 255. Where only
-    crops and flips follow in `transforms`, this applies to RGB outputs alone: flow and dynamic images still come
-    from the uint8 frames.
+    crops, flips and RandomErasing follow in `transforms`, this applies to RGB outputs alone: flow and dynamic images
+    still come from the uint8 frames.
     """
 
     def __init__(
@@ -28,7 +35,7 @@ class Normalize:
     ) -> None:
         fault = f"Normalize needs one or three means and positive deviations, not {mean} and {std}."
         try:
-            self._mean, self._std = (np.asarray(values, float).reshape(-1, 1, 1) for values in (mean, std))
+            self._mean, self._std = (np.asarray(values, float).ravel() for values in (mean, std))
         except (TypeError, ValueError):
             raise InputTypeError(fault) from None
         sizes_fit = {len(self._mean), len(self._std)} <= {1, 3}
@@ -44,6 +51,104 @@ class Normalize:
                 f"Normalize got {clips.dtype} frames, which could run to 255 or to 1. "
                 "Say which with Normalize(max_value=255) or Normalize(max_value=1)."
             )
+        if clips.ndim >= 3 and clips.shape[-3] not in (1, 3) and max(len(self._mean), len(self._std)) > 1:
+            raise InputError(f"Normalize has values for 3 channels, but got frames of shape {tuple(clips.shape)}.")
         gain = 1 / self._std / (self._max_value or 255 if clips.is_floating_point() else 255)
-        offset = -self._mean / self._std
-        return (clips * upload(gain, clips.device, torch.float32)).add_(upload(offset, clips.device, torch.float32))
+        return normalize(clips, gain, -self._mean / self._std)
+
+
+@dataclass(frozen=True)
+class ColorJitter:
+    """Changes brightness, contrast, saturation and hue by random amounts, in a random order, as torchvision's does.
+
+    It takes and gives uint8 (B, T, 3, H, W). A clip draws once; contrast turns on each frame's own mean.
+
+    Args:
+        brightness, contrast, saturation: The factor's (min, max), or `x` for (max(0, 1 - x), 1 + x).
+        hue: The turn's (min, max) within -0.5 to 0.5, or `x` for (-x, x).
+
+    Raises:
+        InputError: A range is out of order or past its limits, or the frames are not uint8 RGB.
+
+    Example:
+        >>> sv.Loader(data, sv.Clip(16), size=(224, 224), transforms=[T.ColorJitter(0.4, 0.4, 0.4, 0.1)])
+    """
+
+    brightness: Spread = None
+    contrast: Spread = None
+    saturation: Spread = None
+    hue: Spread = None
+
+    def __post_init__(self) -> None:
+        for name in "brightness", "contrast", "saturation", "hue":
+            neutral, low, high = (0, -0.5, 0.5) if name == "hue" else (1, 0, math.inf)
+            if (value := getattr(self, name)) is None:
+                continue
+            if isinstance(value, numbers.Real):
+                require_between(0, high, **{name: value})
+                value = max(neutral - float(value), low), neutral + float(value)
+            value = checked_range(name, value, low, high)
+            object.__setattr__(self, name, None if value == (neutral, neutral) else value)
+
+    def steps(self, rng: np.random.Generator) -> list[Step]:
+        """What a clip with this generator gets."""
+        kinds = Kind.BRIGHTNESS, Kind.CONTRAST, Kind.SATURATION, Kind.HUE
+        chosen = [(kinds[n], getattr(self, kinds[n].name.lower())) for n in rng.permutation(len(kinds))]
+        return [Step(kind, rng.uniform(*limits)) for kind, limits in chosen if limits]
+
+    def __call__(self, clips: Tensor, ctx: Context | None = None) -> Tensor:
+        generators = check_clips(self, clips, ctx, rgb_bytes=True).generators
+        return adjust(clips, [self.steps(rng) for rng in generators])
+
+
+@dataclass(frozen=True)
+class RandomGrayscale:
+    """Turns a clip grey with probability `p`. It takes and gives uint8 (B, T, 3, H, W).
+
+    Raises:
+        InputError: `p` is not from 0 to 1, or the frames are not uint8 RGB.
+
+    Example:
+        >>> sv.Loader(data, sv.Clip(16), size=(224, 224), transforms=[T.RandomGrayscale(0.2)])
+    """
+
+    p: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_between(0, 1, p=self.p)
+
+    def __call__(self, clips: Tensor, ctx: Context | None = None) -> Tensor:
+        generators = check_clips(self, clips, ctx, rgb_bytes=True).generators
+        return adjust(clips, [[Step(Kind.SATURATION, 0.0)] if rng.random() < self.p else [] for rng in generators])
+
+
+@dataclass(frozen=True)
+class GaussianBlur:
+    """Blurs each clip by a Gaussian of random width, with the border reflected. Clips keep their shape and type.
+
+    Args:
+        kernel_size: An odd number of pixels, or (width, height).
+        sigma: The standard deviation in pixels, or its (min, max).
+
+    Raises:
+        InputError: `kernel_size` is even or reaches past the frame's far side, or `sigma` is not positive.
+
+    Example:
+        >>> sv.Loader(data, sv.Clip(16), size=(224, 224), transforms=[T.GaussianBlur(23, sigma=(0.1, 2.0))])
+    """
+
+    kernel_size: int | tuple[int, int]
+    sigma: float | tuple[float, float] = (0.1, 2.0)
+
+    def __post_init__(self) -> None:
+        sides = checked_numbers("kernel_size", self.kernel_size, (1, 2), "a number or (width, height)")
+        if any(side < 1 or side % 2 != 1 for side in sides):
+            raise InputError(f"kernel_size must be odd and positive, not {self.kernel_size!r}.")
+        sigma = checked_numbers("sigma", self.sigma, (1, 2), "a number or (min, max)")
+        object.__setattr__(self, "kernel_size", (int(sides[0]), int(sides[-1])))
+        object.__setattr__(self, "sigma", checked_range("sigma", (sigma[0], sigma[-1]), positive=True))
+
+    def __call__(self, clips: Tensor, ctx: Context | None = None) -> Tensor:
+        assert isinstance(self.kernel_size, tuple) and isinstance(self.sigma, tuple)
+        generators = check_clips(self, clips, ctx).generators
+        return blur(clips, self.kernel_size, [rng.uniform(*self.sigma) for rng in generators])

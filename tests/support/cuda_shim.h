@@ -122,6 +122,7 @@ Value __shfl_xor_sync(unsigned, Value value, int distance) {
     return shim::read<Value>(&slots[threadIdx.x ^ distance]);
 }
 
+inline void atomicAdd(int* at, int value) { *at += value; }
 inline void atomicMax(int* at, int value) { *at = max(*at, value); }
 inline int __float_as_int(float a) { return __builtin_bit_cast(int, a); }
 inline float rsqrtf(float a) { return 1.0f / std::sqrt(a); }

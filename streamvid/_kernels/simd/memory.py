@@ -84,6 +84,18 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def move(_: Any, source: Any, index: Any, target: Any, to: Any) -> Any:
+    """Copy 16 elements as they are."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind = _stored_type(source)
+        values = builder.load(_pointer(context, builder, source, args[0], args[1], kind), align=1)
+        builder.store(values, _pointer(context, builder, target, args[2], args[3], kind), align=1)
+
+    return types.void(source, types.intp, target, types.intp), generate
+
+
+@intrinsic
 def _element(_: Any, array: Any, index: Any) -> Any:
     """A pointer to one element."""
 

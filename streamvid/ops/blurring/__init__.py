@@ -1,0 +1,5 @@
+"""Gaussian blur."""
+
+from streamvid.ops.blurring.driver import blur
+
+__all__ = ["blur"]
