@@ -1,0 +1,73 @@
+"""Kornia's modules, which take floats from 0 to 1 and draw for each picture."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import kornia.augmentation as K
+import numpy as np
+import torch
+from torch import Tensor
+
+from streamvid.errors import InputError
+from streamvid.outputs.context import Transform
+from streamvid.transforms.colour import Normalize
+from streamvid.transforms.foreign.running import MIXES, UNKNOWN, Choosing, EachClip, Members, seeded
+
+_REFUSED = {
+    K.MixAugmentationBaseV2: MIXES,
+    K.AugmentationBase3D: "takes time for depth. Use its 2D form, which treats a clip's frames alike.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _Theirs(EachClip):
+    gives_pictures: bool  # Whether its results still run from 0 to 1, and so can be uint8 again.
+
+    def _run(self, frames: Tensor, seed: int) -> Any:
+        if isinstance(self.transform, K.AugmentationBase2D):
+            return self.transform(frames)
+        results = []
+        for frame in frames.split(1):  # Nothing else makes every module draw the same for all.
+            with seeded(seed, frames.device):
+                results.append(self.transform(frame))
+        return torch.cat(results)
+
+    def apply(self, clip: Tensor, seed: int) -> tuple[Any, Any]:
+        is_bytes = clip.dtype == torch.uint8
+        with torch.no_grad(), torch.autocast("cpu" if clip.is_meta else clip.device.type, enabled=False):
+            result = self._run(clip / 255 if is_bytes else clip, seed)
+            if is_bytes and self.gives_pictures:
+                result = (result * 255).round_().clamp_(0, 255).byte()
+            if isinstance(self.transform, K.IntensityAugmentationBase2D):
+                return result, np.eye(3)
+            if isinstance(self.transform, K.GeometricAugmentationBase2D):
+                return result, self.transform.transform_matrix[0].detach()
+            return result, UNKNOWN
+
+
+def _choosing(container: Any, members: Members) -> Transform:
+    names = [name for name, _ in container.named_children()]
+    steps = [members([member]) for member in container.children()]
+    return Choosing(container, steps, lambda: [names.index(name) for name, _ in container.get_forward_sequence()])
+
+
+def steps(transform: Any, members: Members) -> list[Transform]:
+    for part in transform.modules() if isinstance(transform, torch.nn.Module) else ():
+        for refused, reason in _REFUSED.items():
+            if isinstance(part, refused):
+                raise InputError(f"Kornia's {type(part).__name__} {reason}")
+    if type(transform) in (K.AugmentationSequential, K.ImageSequential, K.VideoSequential):
+        if not getattr(transform, "same_on_frame", True):
+            raise InputError("A loader treats a clip's frames alike. Give VideoSequential same_on_frame=True.")
+        return [_choosing(transform, members)] if transform.random_apply else members(transform)
+    if type(transform) is K.Normalize and transform.p == transform.p_batch == 1:
+        mean, std = (torch.as_tensor(transform.flags[name]).tolist() for name in ("mean", "std"))
+        return [Normalize(mean, std, max_value=1)]
+    if not isinstance(transform, torch.nn.Module):
+        raise InputError(f"Kornia's {type(transform).__name__} is not a transform. Use one of kornia.augmentation.")
+    own = copy.deepcopy(transform)
+    if isinstance(own, K.AugmentationBase2D):
+        own.same_on_batch = True
+    augments = any(kind.__module__.startswith(K.__name__) for kind in type(own).__mro__)
+    return [_Theirs(own, augments and not any(isinstance(part, K.Normalize | K.Denormalize) for part in own.modules()))]
