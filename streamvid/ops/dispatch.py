@@ -21,6 +21,10 @@ def uses_cuda(tensor: Tensor) -> bool:
     return tensor.is_meta or (tensor.is_cuda and cuda.cupy_fault() is None)
 
 
+def without_autocast(tensor: Tensor) -> torch.autocast:
+    return torch.autocast("cpu" if tensor.is_meta else tensor.device.type, enabled=False)
+
+
 @functools.cache
 def _announce_cpu(device_type: str) -> None:
     cause = cuda.cupy_fault() if device_type == "cuda" else f"It has no {device_type} kernels."
@@ -53,7 +57,7 @@ def _public(function: Op, stays: Callable[[Tensor], bool]) -> Op:
         if not first.is_cpu and not stays(first):
             _announce_cpu(first.device.type)
             return _moved(call(*_moved(args, "cpu"), **_moved(options, "cpu")), first.device)
-        with torch.no_grad(), torch.autocast("cuda" if first.is_cuda else "cpu", enabled=False):
+        with torch.no_grad(), without_autocast(first):
             return function(*args, **options)
 
     return cast(Op, call)

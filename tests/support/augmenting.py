@@ -1,7 +1,11 @@
 """Clips and contexts for calling transforms directly, and torchvision's answer to each of our steps."""
 
+import functools
+
 import numpy as np
+import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional as F
 
@@ -40,3 +44,45 @@ def torchvisions_jitter(clip, steps):
 def differences(ours, theirs):
     assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
     return (ours.float() - theirs.float()).abs()
+
+
+def spots(points, height, width):
+    """One uint8 frame (1, 1, 3, height, width), with a soft spot at its own (x, y) in each channel."""
+    y, x = np.mgrid[:height, :width]
+    planes = [255 * np.exp(-((x - across) ** 2 + (y - down) ** 2) / 12) for across, down in points]
+    return torch.from_numpy(np.stack(planes).round().astype(np.uint8))[None, None]
+
+
+def centres(frame):
+    """The (x, y) of each channel's spot."""
+    weights = frame.double().numpy()
+    y, x = np.mgrid[: frame.shape[1], : frame.shape[2]]
+    return np.stack([(weights * axis).sum((1, 2)) / weights.sum((1, 2)) for axis in (x, y)], 1)
+
+
+def carried(points, matrix):
+    moved = np.c_[points, np.ones(len(points))] @ np.asarray(matrix, float).T
+    return moved[:, :2] / moved[:, 2:]
+
+
+def total_move(ctx, count):
+    return functools.reduce(lambda before, move: move @ before, ctx.moves, torch.eye(3).expand(count, 3, 3))
+
+
+class LikeApple(TorchDispatchMode):
+    """CPU tensors take the path of an accelerator that has no kernels of ours, and no float64."""
+
+    def __enter__(self):
+        self._patch = pytest.MonkeyPatch()
+        self._patch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+        return super().__enter__()
+
+    def __exit__(self, *details):
+        self._patch.undo()
+        return super().__exit__(*details)
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        from_host = function is torch.ops.aten.lift_fresh.default
+        assert from_host or getattr(result, "dtype", None) != torch.float64, function
+        return result

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from streamvid._kernels.transfer import upload
 from streamvid.ops.adjusting.steps import AMOUNT, FILL, FILLED, GREY, HUE_GAIN, INVERSE, KIND, REST, Kind
+from streamvid.ops.dispatch import without_autocast
 
 _MAX_VALUES = 1 << 25  # That are worked on at once, as floats.
 _SMOOTHING = np.array([[[1, 1, 1], [1, 5, 1], [1, 1, 1]]]) / 13
@@ -94,7 +95,7 @@ def adjust(clips: Tensor, table: NDArray[np.float32]) -> Tensor:
     """Clips (B, T, 3, H, W) whose next step is of one kind take it together. The host knows which those are."""
     out, device, length = clips.clone(), clips.device, clips.shape[1]
     at_once = max(_MAX_VALUES // clips[0].numel(), 1)
-    with torch.autocast(device.type, enabled=False):
+    with without_autocast(clips):
         for steps in table.swapaxes(0, 1):
             for kind in set(map(Kind, steps[:, KIND].astype(int))) - {Kind.IDENTITY}:
                 alike = np.flatnonzero(steps[:, KIND] == kind)

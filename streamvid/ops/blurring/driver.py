@@ -12,6 +12,7 @@ from streamvid._kernels.threads import in_threads
 from streamvid._kernels.transfer import upload
 from streamvid.errors import InputError
 from streamvid.ops.blurring import cpu
+from streamvid.ops.dispatch import without_autocast
 
 
 def _weights(taps: int, sigmas: NDArray[np.float64]) -> NDArray[np.float32]:
@@ -34,6 +35,6 @@ def blur(clips: Tensor, kernel_size: tuple[int, int], sigmas: Sequence[float]) -
         return torch.from_numpy(out).to(clips.dtype).view(clips.shape)
     from kornia.filters import filter2d_separable
 
-    with torch.autocast(clips.device.type if not clips.is_meta else "cpu", enabled=False):
+    with without_autocast(clips):
         blurred = filter2d_separable(planes[:, None].float(), upload(across, clips.device), upload(down, clips.device))
     return (blurred if clips.is_floating_point() else blurred.round_()).to(clips.dtype).reshape(clips.shape)

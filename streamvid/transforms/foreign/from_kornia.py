@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from streamvid.errors import InputError
+from streamvid.ops.dispatch import without_autocast
 from streamvid.outputs.context import Transform
 from streamvid.transforms.colour import Normalize
 from streamvid.transforms.foreign.running import MIXES, UNKNOWN, Choosing, EachClip, Members, seeded
@@ -35,7 +36,7 @@ class _Theirs(EachClip):
 
     def apply(self, clip: Tensor, seed: int) -> tuple[Any, Any]:
         is_bytes = clip.dtype == torch.uint8
-        with torch.no_grad(), torch.autocast("cpu" if clip.is_meta else clip.device.type, enabled=False):
+        with torch.no_grad(), without_autocast(clip):
             result = self._run(clip / 255 if is_bytes else clip, seed)
             if is_bytes and self.gives_pictures:
                 result = (result * 255).round_().clamp_(0, 255).byte()

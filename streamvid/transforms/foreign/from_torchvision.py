@@ -9,7 +9,6 @@ from typing import Any
 import torch
 import torchvision.transforms
 from torch import Tensor
-from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from streamvid.errors import InputError, InputTypeError, require_positive
@@ -53,7 +52,7 @@ class _Theirs(EachClip):
             return drawn[-1]
 
         watched.make_params = make_params
-        result = watched(tv_tensors.Video(clip))
+        result = watched(clip)  # Not as a Video, which Grayscale would pass over in silence.
         after = (result.shape[-2], result.shape[-1]) if isinstance(result, Tensor) else (1, 1)
         return result, torchvision_moves.matrix(self.transform, drawn[-1], (clip.shape[-2], clip.shape[-1]), after)
 

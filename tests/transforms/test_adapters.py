@@ -1,0 +1,200 @@
+"""torchvision's and Kornia's transforms in a loader."""
+
+import pickle
+import random
+import subprocess
+import sys
+
+import kornia
+import kornia.augmentation as K
+import numpy as np
+import pytest
+import torch
+import torchvision.transforms as v1
+from torchvision.transforms import v2
+
+import streamvid as sv
+from streamvid import transforms as T
+from streamvid.transforms.adapters import adapted
+from tests.support import augmenting
+from tests.support.augmenting import context, differences, textured
+
+BICUBIC, BILINEAR = v2.InterpolationMode.BICUBIC, v2.InterpolationMode.BILINEAR
+MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.3, 0.25]
+
+
+def first_batch(data, *transforms, **options):
+    options = {"batch_size": 6, "workers": 0, "device": "cpu"} | options
+    return next(iter(sv.Loader(data, sv.Clip(2), transforms=transforms, **options)))
+
+
+def load(data, *transforms, **options):
+    return first_batch(data, *transforms, **options)["rgb"]
+
+
+def same(clips, ctx):
+    return clips
+
+
+def run(transform, clips, ctx):
+    for place, step in enumerate(adapted([transform])):
+        clips = step(clips, ctx.part(purpose=str(place)))
+    return clips
+
+
+def global_states():
+    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
+
+
+RANDOM = [
+    v2.RandomRotation(30),
+    v2.RandomPhotometricDistort(p=1),
+    v2.TrivialAugmentWide(),
+    v2.RandomApply([v2.ColorJitter(0.5), T.RandAugment()], 0.8),
+    v2.RandomChoice([v2.RandomInvert(1), v2.RandomPosterize(2, 1), v2.Identity()]),
+    v2.RandomOrder([v2.RandomSolarize(100, 1), v2.RandomEqualize(1), v2.RandomAutocontrast()]),
+    v2.Compose([lambda clip: clip // random.randint(1, 4) + np.random.randint(9)]),
+    K.ColorJiggle(0.4, 0.4, 0.4, 0.1),
+    K.RandomAffine(30, p=0.7),
+    K.RandomGaussianNoise(std=0.1, p=1),
+    K.VideoSequential(K.RandomHorizontalFlip(), K.RandomBrightness((0.5, 1.5))),
+    K.AugmentationSequential(K.RandomInvert(p=1), K.RandomRotation(40, p=1), K.RandomGrayscale(p=1), random_apply=2),
+    K.auto.TrivialAugment(),
+]
+
+
+@pytest.mark.parametrize("theirs", RANDOM, ids=lambda theirs: type(theirs).__name__)
+def test_draws_belong_to_the_sample_and_leave_the_global_generators_alone(theirs):
+    clips, before = textured(1, 1, 16, 20).expand(6, 2, -1, -1, -1), global_states()
+    whole = run(theirs, clips, context(6))
+    assert global_states() == before and whole.dtype == torch.uint8 and type(whole) is torch.Tensor
+    assert torch.equal(whole[:, 0], whole[:, 1]) and len(whole.unique(dim=0)) > 1
+    torch.rand(1), random.random(), np.random.rand()
+    assert torch.equal(whole[4:], run(theirs, clips[4:], context(2, first=4)))
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        v2.Resize(30),
+        v2.Resize((20, 70)),
+        v2.Resize(40, max_size=45),
+        v2.Resize(None, max_size=40),
+        v2.RandomShortestSize([24]),
+        v2.RandomResize(24, 25),
+        v2.CenterCrop((21, 33)),
+        v2.RandomCrop((48, 64)),
+        v2.RandomResizedCrop((16, 24), (1, 1), (1, 1)),
+        v2.RandomHorizontalFlip(1),
+        v2.RandomVerticalFlip(1),
+        v2.Compose([v2.ToImage(), v2.RandomVerticalFlip(1), v2.Resize(36), v2.CenterCrop((21, 30))]),
+    ],
+    ids=lambda theirs: type(theirs).__name__,
+)
+def test_crops_flips_and_resizes_steer_decoding_and_give_torchvisions_picture(data, theirs):
+    expected = theirs(load(data))
+    assert all(isinstance(step, T.Geometric) for step in adapted([theirs]))
+    assert differences(load(data, same, theirs), expected).max() <= 2
+    assert differences(load(data, theirs), expected).mean() < 2.5  # Chroma is scaled from its own samples.
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        v2.Resize(30, BICUBIC),
+        v2.Resize(30, antialias=False),
+        v2.ColorJitter((1.3, 1.3)),
+        v2.RandomGrayscale(1),
+        v2.Grayscale(),
+        v2.GaussianBlur((5, 3), 1.2),
+        v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]),
+        v2.Compose([v2.ToDtype(torch.float32), v2.Normalize([120.0], [60.0])]),
+        v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.ColorJitter((1.3, 1.3)), v2.Normalize(MEAN, STD)]),
+        torch.nn.Sequential(v2.RandomInvert(1), v2.Pad(2)),
+    ],
+    ids=lambda theirs: type(theirs).__name__,
+)
+def test_torchvisions_transforms_give_what_they_give_alone(data, theirs):
+    expected = theirs(load(data))
+    assert differences(load(data, theirs), expected).max() <= (1e-5 if expected.is_floating_point() else 1)
+
+
+def test_kornia_gets_floats_and_gives_levels_back_unless_it_normalises(data):
+    frames, gamma = load(data).flatten(0, 1), K.RandomGamma((2, 2), (1, 1), p=1)
+    assert torch.equal(load(data, gamma).flatten(0, 1), ((frames / 255) ** 2 * 255).round().byte())
+    assert not gamma.same_on_batch
+    for theirs in K.Normalize(MEAN, STD), kornia.color.RgbToLab(), kornia.filters.Sobel():
+        assert differences(load(data, theirs).flatten(0, 1), theirs(frames / 255)).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        v2.RandomAffine(25, (0.1, 0.1), (0.8, 1.2), (-10, 10, -10, 10), BILINEAR),
+        v2.RandomAffine(15, interpolation=BILINEAR, center=[30, 20]),
+        v2.RandomRotation(40, BILINEAR),
+        v2.RandomPerspective(0.3, 0.7),
+        v2.RandomCrop((70, 84), padding=(3, 5, 0, 2)),
+        v2.Pad([3, 7]),
+        v2.RandomZoomOut(side_range=(1.5, 1.5), p=1),
+        v2.Resize((100, 70), BICUBIC),
+        v2.RandomResizedCrop(80, (0.7, 1), interpolation=BICUBIC),
+        v2.RandomApply([v2.RandomRotation(20, BILINEAR), v2.RandomVerticalFlip(), v2.RandomAdjustSharpness(1.1)]),
+        K.RandomAffine(25, (0.1, 0.1), p=0.7, align_corners=True),
+        K.RandomAffine(25, (0.1, 0.1), p=0.7),
+        K.RandomPerspective(0.3, p=1),
+        K.RandomResizedCrop((80, 80), (0.7, 1)),
+        K.Resize((100, 70), align_corners=False),
+        K.AugmentationSequential(K.RandomHorizontalFlip(), K.RandomCrop((66, 80)), K.RandomSharpness(0.1)),
+    ],
+    ids=lambda theirs: type(theirs).__name__,
+)
+def test_matrices_say_where_points_go(theirs):
+    points, ctx = [(40, 30), (52, 41), (36, 44)], context(4)
+    found = run(theirs, augmenting.spots(points, 72, 90).expand(4, -1, -1, -1, -1), ctx)
+    for clip, matrix in zip(found, augmenting.total_move(ctx, 4), strict=True):
+        assert np.abs(augmenting.centres(clip[0]) - augmenting.carried(points, matrix)).max() < 0.1
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [v2.ElasticTransform(sigma=1.0), v2.AutoAugment(), v2.Lambda(lambda clip: clip.mT), K.RandomThinPlateSpline(p=1)],
+)
+def test_matrices_are_nan_where_the_move_is_unknown(theirs):
+    run(theirs, textured(2, 1, 16, 16), ctx := context(2))
+    assert augmenting.total_move(ctx, 2).isnan().all()
+
+
+@pytest.mark.parametrize(
+    ("theirs", "message"),
+    [
+        (v2.MixUp(num_classes=3), "in your loop"),
+        (v2.RandomChoice([v2.CutMix(num_classes=3)]), "in your loop"),
+        (K.RandomMixUpV2(), "in your loop"),
+        (K.RandomAffine3D(10), "2D form"),
+        (K.VideoSequential(K.RandomInvert(), same_on_frame=False), "same_on_frame=True"),
+        (v1.RandomCrop(8), "torchvision.transforms.v2"),
+        (v2.RandomCrop, "a class that was not called"),
+        (v2.UniformTemporalSubsample(1), "sampler"),
+        (v2.Normalize(MEAN, STD), "v2.ToDtype"),
+        (v2.RandomZoomOut(p=1), "cannot share a batch"),
+        (v2.RandomCrop(99, padding=1), "RandomCrop failed on a clip"),
+        (v2.Lambda(lambda clip: clip[0]), "must return a tensor"),
+    ],
+)
+def test_what_cannot_work_is_named(data, theirs, message):
+    before = global_states()
+    with pytest.raises(sv.InputError, match=message):
+        load(data, theirs)
+    assert global_states() == before
+
+
+def test_our_own_transforms_import_neither_library_on_the_cpu(shards):
+    script = f"""
+import sys, streamvid as sv
+from streamvid import transforms as T
+steps = [T.RandomResizedCrop(16), T.RandAugment(), T.GaussianBlur(3), T.Normalize(), T.RandomErasing()]
+next(iter(sv.Loader(sv.Dataset({str(shards)!r}), sv.Clip(2), transforms=steps, workers=0, device="cpu")))
+assert not {{"kornia", "torchvision"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
