@@ -17,7 +17,7 @@ from streamvid.ops import cuda, dispatch
 from streamvid.ops.adjusting import adjust
 from streamvid.sampling import View, generator
 from streamvid.transforms.randaugment import OPERATIONS
-from tests.cuda.test_without_a_gpu import Launches, OneDevice
+from tests.cuda.test_without_a_gpu import OneDevice
 from tests.support import augmenting, cuda_host, videos
 from tests.support.augmenting import context, differences, textured
 from train import synthetic

@@ -11,6 +11,7 @@ from streamvid._kernels.simd.memory import (
     bilinear,
     bytes_at,
     element,
+    fence,
     gather_pairs,
     load,
     load_grey,
@@ -21,8 +22,10 @@ from streamvid._kernels.simd.memory import (
     prefetch,
     scratch,
     store,
+    store_floor,
     store_packed,
     store_some,
+    stream,
     transpose,
 )
 from streamvid._kernels.simd.vector import (
@@ -51,6 +54,7 @@ __all__ = [
     "bytes_at",
     "clamp",
     "element",
+    "fence",
     "floor",
     "gather_pairs",
     "if_less",
@@ -73,8 +77,10 @@ __all__ = [
     "splat",
     "sqrt",
     "store",
+    "store_floor",
     "store_packed",
     "store_some",
+    "stream",
     "total",
     "transpose",
 ]

@@ -84,6 +84,39 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def store_floor(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write 16 bytes, rounded down and saturated. It is quicker than `store`, but the lanes must fit an int32."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind, whole = _stored_type(array), builder.fptosi(args[2], INTS)
+        whole = llvm(builder, "smin.v16i32", INTS, llvm(builder, "smax.v16i32", INTS, whole, INTS(0)), INTS(255))
+        builder.store(builder.trunc(whole, kind), _pointer(context, builder, array, args[0], args[1], kind), align=1)
+
+    return types.void(array, types.intp, vector), generate
+
+
+@intrinsic
+def stream(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write one whole cache line of a float32 array, without reading it first or keeping it. Call `fence` after."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        write = builder.store(args[2], _pointer(context, builder, array, args[0], args[1], FLOATS), align=64)
+        write.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+
+    return types.void(array, types.intp, vector), generate
+
+
+@intrinsic
+def fence(_: Any) -> Any:
+    """Let other threads see what was streamed."""
+
+    def generate(_: Any, builder: Any, *__: Any) -> Any:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
+
+
+@intrinsic
 def move(_: Any, source: Any, index: Any, target: Any, to: Any) -> Any:
     """Copy 16 elements as they are."""
 

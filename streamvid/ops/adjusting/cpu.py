@@ -10,7 +10,7 @@ import numpy as np
 
 from streamvid._kernels import simd
 from streamvid._kernels.jit import helper, kernel
-from streamvid._kernels.simd import LANES, clamp, floor, if_less, load, maximum, minimum, store
+from streamvid._kernels.simd import LANES, clamp, floor, if_less, load, maximum, minimum, store, store_floor
 from streamvid.ops.adjusting.steps import AMOUNT, FILL, FILLED, GREY, HUE_GAIN, INVERSE, KIND, REST, Kind
 
 _MARGIN = 4 * LANES
@@ -32,7 +32,7 @@ def _grey(red: Any, green: Any, blue: Any) -> Any:
 
 @helper
 def _blend(value: Any, other: Any, amount: Any, rest: Any) -> Any:
-    return floor(other * rest + value * amount)
+    return other * rest + value * amount
 
 
 @helper
@@ -55,7 +55,7 @@ def _autocontrast(work: Any, at: int, pixels: int) -> None:
     if low < high:
         step = np.float32(high - low) * np.float32(1 / 255)
         for i in range(at, at + pixels, LANES):
-            store(work, i, floor((load(work, i) - low) / step))
+            store_floor(work, i, (load(work, i) - low) / step)
 
 
 @helper
@@ -88,9 +88,9 @@ def _saturate(work: Any, at: int, pitch: int, pixels: int, amount: Any, rest: An
     for i in range(at, at + pixels, LANES):
         red, green, blue = load(work, i), load(work, i + pitch), load(work, i + 2 * pitch)
         grey = _grey(red, green, blue)
-        store(work, i, _blend(red, grey, amount, rest))
-        store(work, i + pitch, _blend(green, grey, amount, rest))
-        store(work, i + 2 * pitch, _blend(blue, grey, amount, rest))
+        store_floor(work, i, _blend(red, grey, amount, rest))
+        store_floor(work, i + pitch, _blend(green, grey, amount, rest))
+        store_floor(work, i + 2 * pitch, _blend(blue, grey, amount, rest))
 
 
 @helper
@@ -108,7 +108,7 @@ def _turn_hue(work: Any, at: int, pitch: int, pixels: int, turns: Any) -> None:
             away = hue - (2 * channel) * spread
             away = maximum(away, 0 - away)
             fall = clamp(minimum(away, 6 * spread - away) - spread, 0, spread)
-            store(work, i + channel * pitch, floor((high - fall) * HUE_GAIN))
+            store_floor(work, i + channel * pitch, (high - fall) * HUE_GAIN)
 
 
 @helper
@@ -118,12 +118,12 @@ def _three(work: Any, at: int) -> Any:
 
 @helper
 def _sharpen(work: Any, at: int, to: int, height: int, width: int, rest: Any) -> None:
-    for x in range(0, width, LANES):
+    for x in range(simd.padded(width) - LANES, -1, -LANES):  # Backwards, as the last columns spill into the next row.
         above, here = _three(work, at + x), _three(work, at + width + x)
         for i in range(width + x, (height - 1) * width, width):
             below, value = _three(work, at + i + width), load(work, at + i)
             smooth = floor((above + here + below + 4 * value) * (1 / 13) + 0.5)
-            simd.store_some(work, to + i, floor((smooth - value) * rest + value), width - x)
+            store_floor(work, to + i, (smooth - value) * rest + value)
             above, here = here, below
     for row in range(0, height * width, width):
         work[to + row], work[to + row + width - 1] = work[at + row], work[at + row + width - 1]
@@ -132,20 +132,31 @@ def _sharpen(work: Any, at: int, to: int, height: int, width: int, rest: Any) ->
 
 
 @helper
+def _steady(place: float, drift: float) -> int:
+    """For how many pixels, up to LANES, a place that moves by `drift` with each keeps its whole part."""
+    room = place - int(place) if drift < 0 else int(place) + 1 - place
+    return LANES if room > LANES * abs(drift) else max(int(np.ceil(room / max(abs(drift), 1e-30))), 1)
+
+
+@helper
 def _find_runs(step: Any, height: int, width: int, outside: int, runs: Any) -> int:
     """A nearest warp as (to, from) of runs of at most LANES pixels. What lies outside comes from `outside`."""
-    count, length, expected = 0, 0, -1
+    count = 0
     m0, m1, m2, m3, m4, m5 = step[INVERSE:FILL]
     for y in range(height):
         row_x, row_y = np.float64(m1) * y + m2 + 0.5, np.float64(m4) * y + m5 + 0.5
-        for x in range(width):
+        x = filled_to = 0
+        while x < width:
             from_x, from_y = np.float64(m0) * x + row_x, np.float64(m3) * x + row_y
-            inside = 0 <= from_x < width and 0 <= from_y < height
-            source = int(from_y) * width + int(from_x) if inside else outside
-            if source != expected or length == LANES:
-                runs[count, 0], runs[count, 1] = y * width + x, source
-                count, length = count + 1, 0
-            expected, length = source + inside, length + 1
+            if 0 <= from_x < width and 0 <= from_y < height:
+                runs[count, 0], runs[count, 1] = y * width + x, int(from_y) * width + int(from_x)
+                x += min(_steady(from_x, m0 - 1.0), _steady(from_y, np.float64(m3)), width - int(from_x))
+                count, filled_to = count + 1, 0
+                continue
+            if x >= filled_to:
+                runs[count, 0], runs[count, 1] = y * width + x, outside
+                count, filled_to = count + 1, x + LANES
+            x += 1
     return count
 
 
@@ -173,11 +184,11 @@ def _map_levels(work: Any, at: int, pitch: int, pixels: int, kind: int, amount: 
     elif kind == Kind.SOLARIZE:
         for i in range(at, end, LANES):
             value = load(work, i)
-            store(work, i, if_less(value, amount, value, 255 - value))
+            store_floor(work, i, if_less(value, amount, value, 255 - value))
     else:
         other = _mean_grey(work, at, pitch, pixels) if kind == Kind.CONTRAST else np.float32(0)
         for i in range(at, end, LANES):
-            store(work, i, _blend(load(work, i), simd.splat(other), amount, rest))
+            store_floor(work, i, _blend(load(work, i), simd.splat(other), amount, rest))
 
 
 @kernel

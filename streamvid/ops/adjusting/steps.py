@@ -43,6 +43,7 @@ GREY = (0.2989, 0.587, 0.114)
 HUE_GAIN = 255.999 / 255
 # In pixels. It settles a tie between two nearest pixels, which each device's rounding would settle its own way.
 _NUDGE = 2.0**-13
+_MAX_AMOUNT = 2.0**16  # It saturates already, and keeps every product within an int32.
 
 
 def tabulated(programs: Sequence[Sequence[Step]]) -> NDArray[np.float32]:
@@ -51,7 +52,8 @@ def tabulated(programs: Sequence[Sequence[Step]]) -> NDArray[np.float32]:
     table = np.zeros((len(programs), max(map(len, programs), default=0), COLUMNS), np.float32)
     for rows, program in zip(table, programs, strict=True):
         for row, step in zip(rows, program, strict=False):
-            row[:INVERSE] = step.kind, step.amount, 1 - step.amount
+            amount = min(step.amount, _MAX_AMOUNT)
+            row[:INVERSE] = step.kind, amount, 1 - amount
             if step.matrix is not None:
                 inverse = np.linalg.inv(step.matrix)[:2]
                 inverse[:, 2] += _NUDGE * (step.kind == Kind.NEAREST)
