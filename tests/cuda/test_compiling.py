@@ -10,6 +10,7 @@ import torch
 from streamvid import ops
 from streamvid.ops import cuda
 from streamvid.ops.adjusting import Kind, Step, adjust
+from streamvid.ops.cropping import resized_crops
 from tests.support.pipelines import loader, zoomed
 
 SHARED_BYTES = 48 << 10  # What a block may have on every card without asking for more.
@@ -51,6 +52,7 @@ def launched(data):
             next(iter(loader(data, name, "meta")))
         next(iter(zoomed(data, "meta")))
         adjust(torch.empty(1, 1, 3, 5, 7, dtype=torch.uint8, device="meta"), [[Step(Kind.EQUALIZE)]])
+        resized_crops(torch.empty(1, 3, 5, 7, dtype=torch.uint8, device="meta"), [(0, 0, 7, 5)], (3, 3))
         ops.rank_pool(torch.empty(512, 3, 5, 7, device="meta"), "svr")
         ops.rank_pool(torch.empty(512, 3, 4, 4, device="meta"))
         ops.warp(torch.empty(1, 3, 5, 7, device="meta"), torch.eye(3)[None])

@@ -1,6 +1,7 @@
 """Clips and contexts for calling transforms directly, and torchvision's answer to each of our steps."""
 
 import functools
+import importlib
 
 import numpy as np
 import pytest
@@ -73,6 +74,7 @@ class LikeApple(TorchDispatchMode):
     """CPU tensors take the path of an accelerator that has no kernels of ours, and no float64."""
 
     def __enter__(self):
+        importlib.import_module("kornia")  # Its constants are float64, on the host.
         self._patch = pytest.MonkeyPatch()
         self._patch.setattr(torch.Tensor, "is_cpu", False, raising=False)
         return super().__enter__()

@@ -249,6 +249,14 @@ def test_resized_crop_while_decoding_is_torchvisions_antialiased_one(tmp_path, d
         assert error.max() <= 3 and error.mean() < 1
 
 
+@pytest.mark.parametrize("size", [(7, 9), (50, 31)])
+def test_resized_crop_on_the_device_is_torchvisions(on_device, size):
+    clips, ours = textured(6, 2, 41, 60), T.RandomResizedCrop(size)
+    for clip, result, rng in zip(clips, run(on_device, ours, clips), context(6).generators, strict=True):
+        left, top, width, height = map(int, ours.place(View.whole((41, 60)), rng).box)
+        assert differences(result, F.resized_crop(clip, top, left, height, width, list(size))).max() <= 1
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
