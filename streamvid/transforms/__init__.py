@@ -1,6 +1,6 @@
 """What a loader does to frames: augmentations for `transforms=`, and derived tensors for `outputs=`."""
 
-from streamvid.outputs import RGB, EgoChunks, Flow, FlowGuided, Frames, Output, RankPool, Scene
+from streamvid.outputs import RGB, Audio, EgoChunks, Flow, FlowGuided, Frames, Output, RankPool, Scene
 from streamvid.outputs.context import Context
 from streamvid.sampling import View
 from streamvid.transforms.colour import ColorJitter, GaussianBlur, Normalize, RandomGrayscale
@@ -16,15 +16,18 @@ from streamvid.transforms.geometry import (
 )
 from streamvid.transforms.randaugment import RandAugment
 from streamvid.transforms.resizing import RandomResizedCrop
+from streamvid.transforms.views import FiveCrop, Repeat, TenCrop, ThreeCrop
 
 __all__ = [
     "FIVE_PLACES",
     "RGB",
+    "Audio",
     "CenterCrop",
     "ColorJitter",
     "Context",
     "CornerCrop",
     "EgoChunks",
+    "FiveCrop",
     "FixedCrop",
     "Flow",
     "FlowGuided",
@@ -40,6 +43,9 @@ __all__ = [
     "RandomGrayscale",
     "RandomResizedCrop",
     "RankPool",
+    "Repeat",
     "Scene",
+    "TenCrop",
+    "ThreeCrop",
     "View",
 ]
