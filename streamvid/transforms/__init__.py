@@ -3,7 +3,8 @@
 from streamvid.outputs import RGB, Audio, EgoChunks, Flow, FlowGuided, Frames, Output, RankPool, Scene
 from streamvid.outputs.context import Context
 from streamvid.sampling import View
-from streamvid.transforms.colour import Normalize
+from streamvid.transforms.colour import ColorJitter, GaussianBlur, Normalize, RandomGrayscale
+from streamvid.transforms.erasing import RandomErasing
 from streamvid.transforms.geometry import (
     FIVE_PLACES,
     CenterCrop,
@@ -13,6 +14,8 @@ from streamvid.transforms.geometry import (
     RandomCrop,
     RandomFlip,
 )
+from streamvid.transforms.randaugment import RandAugment
+from streamvid.transforms.resizing import RandomResizedCrop
 from streamvid.transforms.views import FiveCrop, Repeat, TenCrop, ThreeCrop
 
 __all__ = [
@@ -20,6 +23,7 @@ __all__ = [
     "RGB",
     "Audio",
     "CenterCrop",
+    "ColorJitter",
     "Context",
     "CornerCrop",
     "EgoChunks",
@@ -28,11 +32,16 @@ __all__ = [
     "Flow",
     "FlowGuided",
     "Frames",
+    "GaussianBlur",
     "Geometric",
     "Normalize",
     "Output",
+    "RandAugment",
     "RandomCrop",
+    "RandomErasing",
     "RandomFlip",
+    "RandomGrayscale",
+    "RandomResizedCrop",
     "RankPool",
     "Repeat",
     "Scene",
