@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import augmentation, commands, gpu, kernels, loading, report, scale, sources, studies
+from benchmarks import augmentation, commands, gpu, kernels, loading, report, scale, shaping, sources, studies
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Row, cores
 from streamvid import InputError, cli, resolve_device
@@ -20,7 +20,15 @@ HEADLINE: list[Suite] = [
     *(loading.loader, kernels.flow, kernels.rank, kernels.homographies, kernels.kmeans, kernels.warp),
     *(loading.two_stream, loading.ego_chunks, loading.two_cores),
 ]
-ON_ONE_CORE: list[Suite] = [*HEADLINE, kernels.op_sizes, loading.video_kinds, sources.remote, sources.foreign]
+ON_ONE_CORE: list[Suite] = [
+    *HEADLINE,
+    kernels.op_sizes,
+    loading.video_kinds,
+    shaping.windows,
+    shaping.views,
+    sources.remote,
+    sources.foreign,
+]
 ON_ONE_CORE += [augmentation.recipe, augmentation.augmentations]
 SPEED: list[Suite] = [*ON_ONE_CORE, commands.packing, scale.scale, commands.commands]
 STUDIES: list[Suite] = [studies.operator, studies.bursts, studies.features, studies.streams_table, studies.chunks_table]

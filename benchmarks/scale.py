@@ -16,6 +16,7 @@ import streamvid as sv
 from benchmarks.inputs import Inputs
 from benchmarks.loading import TWO_STREAM, epoch, make_loader
 from benchmarks.measure import Row, seconds
+from benchmarks.shaping import table_operations
 from streamvid.shards import Sample, ShardFile, Stamp, shard_name, video_facts
 from streamvid.video import scan
 from train import synthetic
@@ -98,6 +99,8 @@ def scale(inputs: Inputs) -> Iterator[Row]:
         with ProcessPoolExecutor() as pool:
             list(pool.map(functools.partial(_write_tiny_shard, folder, video, shards), range(shards)))
         yield Row(f"Index of {1000 * shards:,} samples in {shards:,} shards", note=_alone(_open_and_resume, folder))
+        if shards == 1000:
+            yield Row("Shaping a million rows", note=table_operations(folder))
         if shards == 100:
             yield Row("Soak of 100,000 samples", note=_alone(_soak, folder))
         shutil.rmtree(folder)
