@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import streamvid as sv
@@ -29,27 +30,37 @@ _FIT_PASSES = 60
 def _fit(name: str, data: sv.Dataset) -> str:
     """Train a paper preset on one augmented draw of 16 clips, until it gets them all right in evaluation mode."""
     paper, cpu = presets_of(name)["paper"], torch.device("cpu")
-    recipe = dataclasses.replace(paper, batch_size=_FIT_BATCH, lr=paper.lr * _FIT_BATCH / paper.batch_size)
-    with recipe.loader(data, None, batch_size=_FIT_BATCH, workers=0, device=cpu) as loader:
-        batches = [batch for batch, _ in zip(loader, range(16 // _FIT_BATCH), strict=False)]
-    classes = len({label for batch in batches for label in batch.labels["class"].tolist()})
+    recipe = dataclasses.replace(paper, batch_size=_FIT_BATCH, lr=paper.lr * (_FIT_BATCH / paper.batch_size) ** 0.5)
+    rows = np.concatenate([np.flatnonzero(data.labels["class"] == number)[:4] for number in range(4)])
+    with recipe.loader(data.select(rows), None, batch_size=16, workers=0, device=cpu) as loader:
+        clips = next(iter(loader))
     torch.manual_seed(0)
-    model = recipe.model(data.label_classes, []).placed(cpu)
-    stepper, losses, right = Stepper(model, recipe, Ranks(cpu)), [], 0
+    model, labels, rng = (
+        recipe.model(data.label_classes, []).placed(cpu),
+        clips.labels["class"],
+        np.random.default_rng(0),
+    )
+
+    def batches() -> Iterator[sv.Batch]:
+        """Mixed anew each time, or batch norm could tell the clips by their company."""
+        for own in rng.permutation(16).reshape(-1, _FIT_BATCH):
+            outputs = {key: output[own] for key, output in clips.outputs.items()}
+            yield dataclasses.replace(
+                clips, outputs=outputs, labels={"class": labels[own]}, valid=clips.valid[own], sources=[""] * len(own)
+            )
+
+    stepper, steps, losses, right = Stepper(model, recipe, Ranks(cpu)), itertools.count(), list[float](), 0
     while right < 16 and len(losses) < _FIT_PASSES:
-        steps = enumerate(batches, len(losses) * len(batches))
-        loss, right, _ = torch.stack([stepper.step(batch, step, recipe.lr) for step, batch in steps]).sum(0).tolist()
+        loss, right, _ = torch.stack([stepper.step(one, next(steps), recipe.lr) for one in batches()]).sum(0).tolist()
         losses.append(loss / 16)
         print(f"{name}, pass {len(losses)}: loss {losses[-1]:.3f}, {right:.0f} right", file=sys.stderr, flush=True)
-        if right == 16:
+        if right >= 14:
             with torch.no_grad():
                 right = sum(
-                    int((model.eval()(b.outputs)["class"].argmax(1) == b.labels["class"]).sum()) for b in batches
+                    int((model.eval()(b.outputs)["class"].argmax(1) == b.labels["class"]).sum()) for b in batches()
                 )
-    return (
-        f"{right:.0f} of 16 clips of {classes} classes right after {len(losses)} passes; "
-        f"loss from {losses[0]:.2f} to {losses[-1]:.2f}"
-    )
+            print(f"  {right} right in evaluation mode", file=sys.stderr, flush=True)
+    return f"{right:.0f} of 16 clips right after {len(losses)} passes; loss from {losses[0]:.2f} to {losses[-1]:.2f}"
 
 
 def paper_fits(inputs: Inputs) -> Iterator[Row]:

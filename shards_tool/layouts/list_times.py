@@ -10,6 +10,7 @@ from typing import cast
 import av
 
 from shards_tool.choices import Choices
+from shards_tool.layouts.kinds import is_rating
 from streamvid import InputError, VideoError
 from streamvid.labels import Finder, Roles, Table, names_a_measure, parse_seconds, two_times, whole_number, words
 from streamvid.video import open_video
@@ -44,7 +45,7 @@ def _named_times(table: Table, free: list[int], role: str) -> int | None:
     return named[0] if named else None
 
 
-def _length(path: Path) -> float:
+def video_seconds(path: Path) -> float:
     """A video's seconds, or infinity if they are unknown."""
     with contextlib.suppress(VideoError, OSError), path.open("rb") as file, open_video(file) as stream:
         if microseconds := cast(av.container.InputContainer, stream.container).duration:
@@ -56,7 +57,7 @@ def _times_and_lengths(table: Table, column: int, roles: Roles, find: Finder) ->
     """For the first few rows, the number in a column and the seconds of the video."""
     rows = ((parse_seconds(row[column]), row[roles["path"]]) for _, row in table.rows)
     found = ((time, video) for time, path in rows if time is not None for video in find(path, table.path.parent))
-    return [(time, _length(find.folder / video)) for time, video in itertools.islice(found, _PROBED_VIDEOS)]
+    return [(time, video_seconds(find.folder / video)) for time, video in itertools.islice(found, _PROBED_VIDEOS)]
 
 
 def _are_identifiers(spans: list[tuple[str, float, float]]) -> bool:
@@ -84,7 +85,7 @@ def _could_be_span(table: Table, pair: tuple[int, int], roles: Roles, find: Find
 
 def _could_be_start(table: Table, column: int, before_duration: bool) -> bool:
     """Whether a column's name speaks of time, or its cells are a clock's, or fractions that a duration follows."""
-    if names_a_measure(table.header[column]) or not _holds_times(table, column):
+    if names_a_measure(table.header[column]) or is_rating(table, column) or not _holds_times(table, column):
         return False
     cells = table.values(column)[:_PROBED_ROWS]
     if not all(time is not None and time < _MAX_TIME for time in map(parse_seconds, cells)):
@@ -95,6 +96,8 @@ def _could_be_start(table: Table, column: int, before_duration: bool) -> bool:
 
 def _holds_spans(table: Table, column: int) -> bool:
     cells = table.values(column)[:_PROBED_ROWS]
+    if re.search("label|class|tag", table.names[column]) or any(c[0] == "[" and not two_times(c) for c in cells):
+        return False  # Class numbers, or lists of any length.
     spans = [[parse_seconds(time) or 0 for time in pair] for pair in map(two_times, cells) if pair]
     return 2 * sum(start < end for start, end in spans) > len(cells) and not names_a_measure(table.header[column])
 

@@ -13,6 +13,7 @@ from streamvid.labels.folder import is_video
 from streamvid.shards import foreign, foreign_splits
 from streamvid.shards import format as fmt
 from streamvid.shards.index import Index, read_extent
+from streamvid.shards.sets import join_additions
 from streamvid.storage import patterns
 from streamvid.storage.files import Storage
 from streamvid.storage.remote import is_url
@@ -44,6 +45,7 @@ def read_index(url: str, storage: Storage = Storage()) -> Index:
 
 
 def _check_together(indexes: list[Index]) -> None:
+    join_additions(indexes)
     first_of_family: dict[str, Index] = {}
     seen: dict[object, Index] = {}
     for index in indexes:

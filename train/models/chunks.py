@@ -20,4 +20,6 @@ class ChunkFusion(LabelHeads):
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         clips = inputs["clips"]
-        return self.scores(self.pathway(network_input(clips.flatten(0, -5))).mean((2, 3, 4)).reshape(len(clips), -1))
+        return self.scores(
+            self.pathway(network_input(clips.flatten(0, -5))).mean((2, 3, 4)).reshape(clips.shape[0], -1)
+        )
