@@ -32,7 +32,7 @@ ON_ONE_CORE: list[Suite] = [
 ON_ONE_CORE += [augmentation.recipe, augmentation.augmentations]
 SPEED: list[Suite] = [*ON_ONE_CORE, commands.packing, scale.scale, commands.commands]
 STUDIES: list[Suite] = [studies.operator, studies.bursts, studies.features, studies.streams_table, studies.chunks_table]
-STUDIES += [learning.finetune, learning.paper_fits]
+STUDIES += [learning.finetune, learning.evaluation_views, learning.paper_fits]
 SUITES = {suite.__name__: suite for suite in SPEED + STUDIES}
 
 

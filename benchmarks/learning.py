@@ -1,6 +1,8 @@
 """What the recipes learn, and how soon."""
 
+import collections
 import dataclasses
+import functools
 import itertools
 import json
 import os
@@ -15,12 +17,13 @@ import torch
 
 import streamvid as sv
 from benchmarks.inputs import Inputs
-from benchmarks.measure import Row
+from benchmarks.measure import Row, cores, race
+from tests.support.views import single_view_loaders
 from train import synthetic
 from train.engine.ranks import Ranks
 from train.engine.stepper import Stepper
 from train.models.backbone import Backbone
-from train.recipes import presets_of
+from train.recipes import TestView, presets_of
 from train.recipes.finetune import PRESETS as FINETUNE
 
 _FIT_BATCH = 4
@@ -113,3 +116,27 @@ def finetune(inputs: Inputs) -> Iterator[Row]:
     run, files = shards.with_name(f"{shards.name}-finetune-0"), sorted(inputs.action_folder.glob("*/*_g01_*"))
     note = timeline_errors(run, files, inputs.scratch / "joined.mp4")
     yield Row("Its timeline of one test clip of each class, with windows of 2 s and a hop of 1 s", note=note)
+
+
+def evaluation_views(inputs: Inputs) -> Iterator[Row]:
+    """Videos per second, as `train.evaluate` prepares 2 x 5 views for the model."""
+    data = sv.Dataset(inputs.shards(inputs.action_folder), "test").select(slice(0, None, 8))
+    small, paper = (presets_of("tcdc")[name] for name in ("small", "paper"))
+    recipes = {
+        "tcdc small": small,
+        "tcdc paper": paper,
+        "tcdc paper, RGB": dataclasses.replace(paper, streams="rgb"),  # type: ignore[call-arg]
+        "chunks small": presets_of("chunks")["small"],
+    }
+
+    def drain(loaders: Sequence[sv.Loader]) -> None:
+        collections.deque(itertools.chain.from_iterable(loaders), 0)
+
+    for name, recipe in recipes.items():
+        ways = {
+            "ours": [recipe.loader(data, TestView(2, 5), workers=0, device="cpu")],
+            "a loader for each view": single_view_loaders(recipe, data, 2, batch_size=8),
+        }
+        with cores(1):
+            rates = race({way: (len(data), functools.partial(drain, loaders)) for way, loaders in ways.items()}, 3)
+        yield Row(f"Ten test views, {name}", rates["ours"], peer := "a loader for each view", rates[peer], 4)

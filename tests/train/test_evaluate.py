@@ -9,6 +9,7 @@ from sklearn.metrics import confusion_matrix
 import streamvid as sv
 from shards_tool.__main__ import main as shards_tool
 from tests.support.commands import fails, succeeds
+from tests.support.views import single_view_loaders
 from train import evaluate, predict, run
 from train.engine.checkpoint import Checkpoint
 from train.engine.ranks import Ranks
@@ -48,6 +49,22 @@ def test_the_report_counts_the_ensembles_mean_probabilities(trained, shards, dat
         name: right[test.labels["class"] == number].mean() for number, name in enumerate(data.classes)
     }
     assert (tmp_path / "c.png").stat().st_size
+
+
+@pytest.mark.parametrize("name", ["tcdc", "chunks"])
+def test_views_from_one_decode_give_the_mean_of_a_loader_for_each(data, tmp_path, name):
+    recipe, some = dataclasses.replace(presets_of(name)["small"], size=40, crop=32, test_clips=2), data.select([0, 23])
+    torch.manual_seed(0)
+    model = recipe.model(data.label_classes, [])
+    batches = [next(iter(loader)).outputs for loader in single_view_loaders(recipe, some, 2, batch_size=2)]
+    with torch.no_grad():
+        for module in model.modules():  # With batch norm's first statistics, all inputs would score alike.
+            module.momentum = 1
+        model(batches[0])
+        each = torch.stack([model.eval()(outputs)["class"].exp() for outputs in batches])
+    Checkpoint(recipe, data.label_classes, [], 1, model.state_dict()).save(tmp_path / "a.pt")
+    assert each.std(0).max() > 1e-3
+    torch.testing.assert_close(probabilities([tmp_path / "a.pt"], some), each.mean(0))
 
 
 def test_outputs_replace_only_what_the_same_option_wrote(trained, shards, tmp_path):

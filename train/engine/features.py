@@ -1,7 +1,7 @@
 """Training a head on a frozen backbone, which then needs to see each video only once."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -83,7 +83,7 @@ class FeatureLoader:
                 timestamps=torch.zeros(len(rows), 0, dtype=torch.float64),
                 mask=torch.zeros(len(rows), 0, dtype=torch.bool),
                 matrices=torch.eye(3).expand(len(rows), 3, 3),
-                fields={},
+                fields=cast(Any, {}),
             )
         self.epoch, self._position = self.epoch + 1, 0
 

@@ -61,7 +61,7 @@ class Finetune(Recipe):
         return {
             "sampler": sv.Segments(self.frames),
             "size": (self.size, self.size),
-            "transforms": [] if view else [T.CornerCrop(self.size, scales=(1.0, 0.92, 0.84, 0.76))],
+            "transforms": [] if view else [T.RandomResizedCrop(self.size, scale=(0.5, 1.0))],
             "outputs": {"rgb": T.RGB(), **flow},
         }
 
