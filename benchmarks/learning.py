@@ -33,7 +33,7 @@ _FIT_PASSES = 60
 def _fit(name: str, data: sv.Dataset) -> str:
     """Train a paper preset on one augmented draw of 16 clips, until it gets them all right in evaluation mode."""
     paper, cpu = presets_of(name)["paper"], torch.device("cpu")
-    recipe = dataclasses.replace(paper, batch_size=_FIT_BATCH, lr=paper.lr * (_FIT_BATCH / paper.batch_size) ** 0.5)
+    recipe = dataclasses.replace(paper, batch_size=_FIT_BATCH, lr=paper.lr * _FIT_BATCH / paper.batch_size)
     rows = np.concatenate([np.flatnonzero(data.labels["class"] == number)[:4] for number in range(4)])
     with recipe.loader(data.select(rows), None, batch_size=16, workers=0, device=cpu) as loader:
         clips = next(iter(loader))
@@ -52,7 +52,12 @@ def _fit(name: str, data: sv.Dataset) -> str:
                 clips, outputs=outputs, labels={"class": labels[own]}, valid=clips.valid[own], sources=[""] * len(own)
             )
 
-    stepper, steps, losses, right = Stepper(model, recipe, Ranks(cpu)), itertools.count(), list[float](), 0
+    stepper, steps, losses, right = (
+        Stepper(model, recipe, Ranks(cpu), in_parts=False),
+        itertools.count(),
+        list[float](),
+        0,
+    )
     while right < 16 and len(losses) < _FIT_PASSES:
         loss, right, _ = torch.stack([stepper.step(one, next(steps), recipe.lr) for one in batches()]).sum(0).tolist()
         losses.append(loss / 16)
@@ -87,18 +92,19 @@ def _finetuned(shards: Path, seed: int) -> tuple[float, float, float]:
 
 
 def timeline_errors(run: Path, files: Sequence[Path], joined: Path) -> str:
-    """Join clips, and say how far from each join the timeline changes from the one's class to the next's."""
+    """Join clips, and say how far from each join the timeline changes."""
     clips = [sv.Video(file).read(slice(0, 150), size=(240, 320)).permute(0, 2, 3, 1).contiguous() for file in files]
     synthetic.encode(joined, torch.cat(clips).numpy(), fps=25)
     (result,) = json.loads(_command("train.predict", run, joined, "--window", 2, "--hop", 1, "--json"))
-    changes = {(a["name"], b["name"]): b["start"] for a, b in itertools.pairwise(result["segments"])}
-    joins = zip(
-        itertools.pairwise(file.parent.name for file in files), itertools.accumulate(map(len, clips)), strict=False
+    changes, names = (
+        np.array([one["end"] for one in result["segments"][:-1]]),
+        [one["name"] for one in result["segments"]],
     )
-    errors = [abs(changes[pair] - frames / 25) for pair, frames in joins if pair in changes]
+    joins = np.cumsum([len(clip) for clip in clips[:-1]]) / 25
+    error = np.abs(joins[:, None] - changes).min(1, initial=np.inf).max()
+    right = sum(name == file.parent.name for name, file in zip(names, files, strict=False))
     return (
-        f"{len(errors)} of {len(files) - 1} joins found, among {len(changes)} changes; "
-        f"at most {max(errors, default=0):.1f} s off"
+        f"{len(changes)} changes for {len(joins)} joins, at most {error:.1f} s from them; {right} segments named right"
     )
 
 

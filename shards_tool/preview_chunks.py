@@ -39,7 +39,7 @@ def _path_picture(path: Tensor, times: Tensor, chunk_of: Tensor, side: int) -> T
 def in_one_palette(pages: list[Image.Image]) -> list[Image.Image]:
     """For a GIF. With a palette for each page, the path would take whichever colours that page's frames left it."""
     kept = [level for colour in (*_CHUNK_COLOURS, (255, 255, 255), (0, 0, 0)) for level in colour]
-    palette = Image.fromarray(np.vstack(pages)).quantize(256 - len(kept) // 3)
+    palette = Image.fromarray(np.vstack([np.asarray(page) for page in pages])).quantize(256 - len(kept) // 3)
     palette.putpalette(kept + (palette.getpalette() or []))
     return [page.quantize(palette=palette, dither=Image.Dither.NONE) for page in pages]
 

@@ -13,6 +13,7 @@ from tests.support.views import single_view_loaders
 from train import evaluate, predict, run
 from train.engine.checkpoint import Checkpoint
 from train.engine.ranks import Ranks
+from train.recipes import presets_of
 from train.scoring import metrics
 from train.scoring.ensemble import Ensemble
 from train.scoring.probabilities import labels_by_name

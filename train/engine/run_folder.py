@@ -72,7 +72,7 @@ class RunFolder:
         ):
             for split in ("train", "val"):
                 if points := [(r["epoch"], r[f"{split}_{measure}"]) for r in records if f"{split}_{measure}" in r]:
-                    axes.plot(*zip(*points, strict=True), ".-", markersize=3, label=split)
+                    axes.plot(*zip(*points, strict=True), ".-", markersize=3, clip_on=False, label=split)
             axes.set(title=title, xlabel="epoch", ylim=(0, None))
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
             axes.legend()

@@ -18,8 +18,11 @@ _HOST_VALUES = 12_000_000
 
 
 class Stepper:
-    def __init__(self, model: Classifier, recipe: Recipe, ranks: Ranks, *, compiled: bool = False) -> None:
+    def __init__(
+        self, model: Classifier, recipe: Recipe, ranks: Ranks, *, compiled: bool = False, in_parts: bool = True
+    ) -> None:
         self.model, self._recipe, self._ranks = model, recipe, ranks
+        self._in_parts = in_parts and ranks.device.type != "cuda"
         self.batch_size = -(-recipe.batch_size // ranks.world_size)
         self.optimizer = recipe.make_optimizer(model.parameter_groups())
         self._start_momentum()
@@ -48,7 +51,7 @@ class Stepper:
             group["lr"] = rate * group.get("lr_scale", 1)
         self.model.train()
         size = len(batch)
-        if self._ranks.device.type != "cuda":
+        if self._in_parts:
             size = max(_HOST_VALUES * size // sum(output.numel() for output in batch.outputs.values()), 1)
         targets, head = self.model.targets(batch.labels), self.model.reported[-1]
         counted = batch.valid & (targets[head] != NO_TARGET)

@@ -16,7 +16,9 @@ class ChunkFusion(LabelHeads):
         super().__init__()
         self.pathway = fast_pathway()
         self.add_heads(chunks * self.pathway.widths[-1], classes, actions)
-        self.heads = nn.ModuleDict(zip(self.labels, self._last_layers(), strict=True))  # As checkpoints name them.
+        self.heads = nn.ModuleDict(
+            dict(zip(self.labels, self._last_layers(), strict=True))
+        )  # As checkpoints name them.
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         clips = inputs["clips"]

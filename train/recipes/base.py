@@ -77,7 +77,7 @@ class Recipe(ABC):
         return ""
 
     def loader(self, data: sv.Dataset, view: TestView | None, **options: Any) -> sv.Loader:
-        pipeline = {"size": self.size} | self.pipeline(view)
+        pipeline: dict[str, Any] = {"size": self.size} | self.pipeline(view)
         if view and view.clips > 1:
             pipeline["sampler"] = copy.copy(pipeline["sampler"])
             object.__setattr__(pipeline["sampler"], "views", view.clips)  # Ours are frozen.

@@ -76,7 +76,7 @@ def draw_confusion(
     side = min(4 + 0.14 * len(shown), 30)
     figure = Figure((side + 1, side), layout="constrained")
     axes = figure.subplots()
-    title = f"The label {label}, on {len(truth):,} videos"
+    title = f"The {label} of {len(truth):,} videos"
     if (count := len(torch.cat([truth, guesses]).unique())) > len(shown):
         title += f": the {len(shown)} most confused of {count:,} classes"
     axes.set_title(title)
