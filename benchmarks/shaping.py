@@ -124,7 +124,7 @@ def windows(inputs: Inputs) -> Iterator[Row]:
     half = len(memory) // 2
     note = (
         f"The decoder alone: {rates['bare'].per_second:.0f}/s. Pixels differ by {error:.2f} levels. "
-        f"Peak memory: {max(memory[:half]) / 1e6:.0f} MB in the first half, {max(memory[half:]) / 1e6:.0f} in the second"
+        f"Peak memory: {max(memory[:half]) / 1e6:.0f} MB in one half, {max(memory[half:]) / 1e6:.0f} in the next"
     )
     yield Row("Windows of 16 frames, hop 4, over 10 minutes of H.264", rates["ours"], best, rates[best], 2, note)
 

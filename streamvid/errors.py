@@ -8,11 +8,25 @@ from typing import Any
 
 
 class StreamvidError(Exception):
-    """Base of the errors that name a file, a cause and a remedy."""
+    """Base of the errors that name a file, a cause and a remedy.
+
+    Example:
+        >>> try:
+        ...     sv.Dataset("nowhere.tar")
+        ... except sv.StreamvidError as error:
+        ...     print(error)
+        nowhere.tar does not exist.
+    """
 
 
 class InputError(StreamvidError, ValueError):
-    """An argument, a folder or a label file cannot be used as it is."""
+    """An argument, a folder or a label file cannot be used as it is.
+
+    Example:
+        >>> sv.Clip(0)
+        Traceback (most recent call last):
+        streamvid.errors.InputError: length must be a whole number of at least 1, not 0.
+    """
 
 
 class InputTypeError(InputError, TypeError):
@@ -34,7 +48,13 @@ class InputFileError(InputError, FileNotFoundError):
 
 
 class ShardError(StreamvidError):
-    """A shard is missing, damaged, or does not belong with the others."""
+    """A shard is missing, damaged, or does not belong with the others.
+
+    Example:
+        >>> sv.Dataset("shards", split="spare")
+        Traceback (most recent call last):
+        streamvid.errors.ShardError: The shards at ... have no videos in the split 'spare'. ...
+    """
 
 
 class StorageError(ShardError):
@@ -42,11 +62,24 @@ class StorageError(ShardError):
 
 
 class VideoError(StreamvidError):
-    """A video cannot be decoded."""
+    """A video cannot be decoded.
+
+    Example:
+        >>> _ = Path("text.mp4").write_text("No video.")
+        >>> sv.Video("text.mp4")
+        Traceback (most recent call last):
+        streamvid.errors.VideoError: text.mp4 cannot be decoded: ...
+    """
 
 
 class StateError(StreamvidError):
-    """A saved loader state or checkpoint does not fit what it is loaded into, or an iterator is stale."""
+    """A saved loader state or checkpoint does not fit what it is loaded into, or an iterator is stale.
+
+    Example:
+        >>> sv.Loader(sv.Dataset("shards"), sv.Clip(4)).load_state_dict({})
+        Traceback (most recent call last):
+        streamvid.errors.StateError: This is not a loader state. ...
+    """
 
 
 @contextlib.contextmanager

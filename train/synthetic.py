@@ -60,7 +60,7 @@ def encode(path: Path, frames: Iterable[Image], *, codec: str = "libx264", fps: 
         assert isinstance(stream, av.VideoStream)
         for number, pixels in enumerate(frames):
             if number == 0:
-                stream.height, stream.width = pixels.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = pixels.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
         container.mux(stream.encode())
 

@@ -60,9 +60,15 @@ class ShardWriter:
         shard_bytes: A shard ends once it holds this many.
         overwrite: Whether to replace the shards in `folder`.
 
+    Raises:
+        InputError: The folder holds shards or is in use, or a label is no class.
+        VideoError: A video cannot be decoded.
+
     Example:
-        with sv.ShardWriter("shards", resize=128, workers=4) as writer:
-            writer.write("dog.mp4", fields={"caption": "A dog runs."})
+        >>> with sv.ShardWriter("small", resize=32, overwrite=True) as writer:
+        ...     writer.write(next(Path("videos").rglob("*.mp4")), fields={"caption": "It moves."})
+        >>> sv.Dataset("small")[0].fields["caption"]
+        'It moves.'
     """
 
     def __init__(

@@ -30,6 +30,14 @@ class Batch:
     `model(**batch)` passes the outputs by the names that you gave them and, if the videos have any, `labels`. That
     is `batch["labels"]`: the class numbers of the one label, or a dict for several, with -100 where a sample has no
     label or is not valid. torch's losses leave those out.
+
+    Raises:
+        InputKeyError: There is no such output or field.
+
+    Example:
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(4), batch_size=2, size=(32, 32), device="cpu", workers=0)
+        >>> next(iter(loader))
+        Batch(2 samples on cpu; rgb: uint8[2, 4, 3, 32, 32]; labels: class: int64[2])
     """
 
     outputs: dict[str, Tensor]

@@ -9,7 +9,18 @@ from streamvid.errors import InputError, require_type, require_whole
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
-    """A usable device with its index. "auto" is the accelerator if there is one, and otherwise the CPU."""
+    """A usable device with its index. "auto" is the accelerator if there is one, and otherwise the CPU.
+
+    Args:
+        device: "auto", or anything that `torch.device` takes.
+
+    Raises:
+        InputError: There is no such device here.
+
+    Example:
+        >>> sv.resolve_device("cpu")
+        device(type='cpu')
+    """
     require_type(str | int | torch.device, "auto, cpu, cuda or cuda:N", device=device)
     accelerator = torch.accelerator.current_accelerator(check_available=True) if str(device) != "cpu" else None
     try:

@@ -13,6 +13,13 @@ _CPU_BLOCK, _CUDA_BLOCK = 1 << 19, 1 << 22  # Candidate chunks that are held at 
 
 
 class Clusters(NamedTuple):
+    """What `kmeans` finds: `labels` (B, N), `centres` (B, k, D), `inertia` (B,), and the clusters' `edges` (B, k + 1).
+
+    Example:
+        >>> ops.kmeans(torch.tensor([[[0.0], [1], [9]]]), 2).edges
+        tensor([[0, 2, 3]])
+    """
+
     labels: Tensor  # int64 (B, N), rising from 0 to k - 1.
     centres: Tensor  # float32 (B, k, D)
     inertia: Tensor  # float32 (B,): the sum of squared distances to the centres.
@@ -25,6 +32,18 @@ def kmeans(points: Tensor, k: int, *, min_size: int = 1) -> Clusters:
 
     Contiguity lets dynamic programming find the least inertia exactly, so there are no restarts and no seed.
     Time grows with k * N * N. This is not a KMeans for unordered points.
+
+    Args:
+        points: Float.
+        k: The clusters in each sequence.
+        min_size: The fewest points in one.
+
+    Raises:
+        InputError: The points are too few, or have another shape.
+
+    Example:
+        >>> ops.kmeans(torch.tensor([[[0.0], [1], [9], [10], [11]]]), 2).labels
+        tensor([[0, 0, 1, 1, 1]])
     """
     require_positive(k=k, min_size=min_size)
     if points.ndim != 3 or points.shape[1] < k * min_size:

@@ -38,6 +38,20 @@ class EgoChunks(Output):
 
     Motion is found on the uncropped frames. Warp, crop and flip are one resampling, and other transforms follow it.
     The batch also gets `.homographies`, `.ok`, `.mask`, `.frame_indices`, `.starts` and, with Bursts, `.path`.
+
+    Args:
+        chunks: The parts of a video.
+        length: The frames from each.
+        features: As in `ops.detect_features`.
+        at: Without shuffling, their place in the chunk.
+
+    Raises:
+        InputError: While loading, if the sampler is none of those above.
+
+    Example:
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.EveryFrame(), outputs={"still": T.EgoChunks(2, 3)}, workers=0)
+        >>> next(iter(loader))["still"].shape
+        torch.Size([1, 2, 3, 3, 48, 64])
     """
 
     chunks: int = 4

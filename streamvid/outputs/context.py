@@ -20,6 +20,13 @@ class Context:
     A sample's draws depend on the seed, the epoch, the sample and the transform's place in the loader, and not
     on the batch, the workers or the device. Each call gives new draws. Each view of a sample is a clip of its own.
     `labels` and `fields` are as in a Batch, with one entry for each clip.
+
+    Example:
+        >>> def dim(clips, ctx):
+        ...     return (clips * ctx.uniform(0.5, 1, shape=(1, 1, 1, 1))).byte()
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(4), transforms=[dim], workers=0)
+        >>> next(iter(loader))["rgb"].shape
+        torch.Size([1, 4, 3, 48, 64])
     """
 
     seed: int

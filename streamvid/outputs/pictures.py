@@ -36,7 +36,16 @@ class _OnFrames(Output):
 
 @dataclass(frozen=True)
 class RGB(_OnFrames):
-    """The sampled frames: uint8, unless a transform changes that."""
+    """The sampled frames: uint8, unless a transform changes that.
+
+    Args:
+        on: An EgoChunks, to work on its stabilised frames. The shape is then (B, chunks, length, C, H, W).
+
+    Example:
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(4), outputs={"video": T.RGB()}, workers=0)
+        >>> next(iter(loader))["video"].shape
+        torch.Size([1, 4, 3, 48, 64])
+    """
 
     def compute(self, scene: Scene) -> Tensor:
         return scene.finish(scene.frames().sampled()) if self.on is None else scene.get(self.on)
@@ -48,6 +57,21 @@ class Flow(_OnFrames):
 
     `stack=L` joins L successive flows as 2L channels: x, y, x, y and so on. `method` is as in
     `ops.optical_flow`. With `bound=B` the result is uint8, `round(255 * (v + B) / 2B)`, as TSN and I3D expect.
+
+    Args:
+        stack: The flows for each sampled frame, so that the shape is (B, T, 2 * stack, H, W).
+        gap: The frames from a flow's start to its end.
+        method: How flow is found.
+        bound: The pixels that uint8's ends stand for. None keeps float32.
+        on: An EgoChunks, to work on its stabilised frames. The shape is then (B, chunks, length, C, H, W).
+
+    Raises:
+        InputError: While loading, if the transforms leave frames that are not uint8.
+
+    Example:
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(4), outputs={"flow": T.Flow(stack=2)}, workers=0)
+        >>> next(iter(loader))["flow"].shape
+        torch.Size([1, 4, 4, 48, 64])
     """
 
     stack: int = 1
@@ -89,7 +113,22 @@ class Flow(_OnFrames):
 
 @dataclass(frozen=True)
 class RankPool(_OnFrames):
-    """A uint8 dynamic image of the `window` frames centred on each sampled frame. See `ops.rank_pool`."""
+    """A uint8 dynamic image of the `window` frames centred on each sampled frame. See `ops.rank_pool`.
+
+    Args:
+        window: The frames in each image. The shape is (B, T, 3, H, W).
+        method: "ranksvm", "svr" or "approximate".
+        delta: The weight of the ranking's errors.
+        on: An EgoChunks, to work on its stabilised frames. The shape is then (B, chunks, length, C, H, W).
+
+    Raises:
+        InputError: While loading, if the transforms leave frames that are not uint8.
+
+    Example:
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(2), outputs={"rank": T.RankPool(5)}, workers=0)
+        >>> next(iter(loader))["rank"].shape
+        torch.Size([1, 2, 3, 48, 64])
+    """
 
     window: int = 7
     method: str = "ranksvm"
@@ -116,6 +155,18 @@ class FlowGuided(Output):
     """An image joined to flow, as float32: three channels scaled from uint8 to -1..1, then flow in pixels.
 
     `image` is RGB or RankPool. RGB that Normalize has made float is taken as it is.
+
+    Args:
+        image: The first three channels.
+        flow: The others.
+
+    Raises:
+        InputError: The two differ in `on`, or the flow has a bound.
+
+    Example:
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(2), outputs={"both": T.FlowGuided()}, workers=0)
+        >>> next(iter(loader))["both"].shape
+        torch.Size([1, 2, 5, 48, 64])
     """
 
     image: Output = RGB()

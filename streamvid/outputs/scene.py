@@ -25,6 +25,18 @@ class Frames:
     """Sampled frames with their neighbours. Most outputs need only `sampled` or `around`.
 
     `pixels` is (B, held, 3, H, W), arranged as `layout` says.
+
+    Raises:
+        InputError: `around` is asked for a frame that is not among the output's `neighbours`.
+
+    Example:
+        >>> class Pairs(T.Output):
+        ...     neighbours = (0, 1)
+        ...     def compute(self, scene):
+        ...         return scene.frames().around(0, 1)
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(4), outputs={"pairs": Pairs()}, workers=0)
+        >>> next(iter(loader))["pairs"].shape
+        torch.Size([1, 4, 2, 3, 48, 64])
     """
 
     pixels: Tensor
@@ -84,6 +96,15 @@ class Scene:
 
     `frames()` gives them augmented. For an output that sets `uncropped`, the attribute of that name has them scaled to
     the loader's `size` and otherwise untouched.
+
+    Example:
+        >>> class Speed(T.Output):
+        ...     neighbours = T.Flow().neighbours
+        ...     def compute(self, scene):
+        ...         return scene.get(T.Flow()).norm(dim=2).mean((2, 3))
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(4), outputs={"speed": Speed()}, workers=0)
+        >>> next(iter(loader))["speed"].shape
+        torch.Size([1, 4])
     """
 
     ctx: Context
@@ -120,7 +141,19 @@ class Scene:
 
 
 class Output(ABC):
-    """A tensor derived from a batch's frames. To write one, subclass this and define `compute`."""
+    """A tensor derived from a batch's frames. To write one, subclass this and define `compute`.
+
+    Raises:
+        InputError: While loading, if `compute` returns anything but a tensor with one row for each clip.
+
+    Example:
+        >>> class Still(T.Output):
+        ...     def compute(self, scene):
+        ...         return scene.frames().sampled().float().mean(1)
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(4), outputs={"still": Still()}, workers=0)
+        >>> next(iter(loader))["still"].shape
+        torch.Size([1, 3, 48, 64])
+    """
 
     @property
     def neighbours(self) -> tuple[int, ...]:

@@ -104,6 +104,17 @@ class Sampler:
     With `fps`, a video is seen as steps of 1 / fps seconds instead of frames, and each step takes the frame then on
     show. Numbers, strides and the neighbours that outputs read all count such steps. With `views`, `frames` is called
     that many times: each with its own `rng`, and with `self.at` spread evenly between 0 and 1.
+
+    Raises:
+        InputError: While loading, if `frames` returns anything but whole numbers.
+
+    Example:
+        >>> class Ends(sv.Sampler):
+        ...     def frames(self, seconds, rng):
+        ...         return [0, len(seconds) - 1]
+        >>> loader = sv.Loader(sv.Dataset("shards"), Ends(), workers=0)
+        >>> next(iter(loader)).frame_indices.tolist()
+        [[0, 7]]
     """
 
     fps: float | None = None
@@ -204,7 +215,23 @@ class _Runs(Sampler):
 
 @dataclass(frozen=True)
 class Clip(_Runs):
-    """`length` frames, `stride` apart."""
+    """`length` frames, `stride` apart.
+
+    Args:
+        length: The frames in a sample. A shorter video repeats its last, where `batch.mask` is false.
+        stride: From one frame to the next.
+        fps: Count steps of 1 / fps seconds instead of frames.
+        at: Without shuffling, the place in time: from 0 (the start) to 1 (the end).
+        views: How many such choices a sample has. Outputs become (B, V, T, C, H, W).
+
+    Raises:
+        InputError: A count is not a positive whole number, or `at` is not from 0 to 1.
+
+    Example:
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(3, stride=2, at=0), workers=0)
+        >>> next(iter(loader)).frame_indices.tolist()
+        [[0, 2, 4]]
+    """
 
     length: int
     stride: int = 1
@@ -215,7 +242,22 @@ class Clip(_Runs):
 
 @dataclass(frozen=True)
 class Segments(_Runs):
-    """One frame from each of `count` equal parts of the video."""
+    """One frame from each of `count` equal parts of the video.
+
+    Args:
+        count: The frames in a sample.
+        fps: Count steps of 1 / fps seconds instead of frames.
+        at: Without shuffling, the place in time: from 0 (the start) to 1 (the end).
+        views: How many such choices a sample has. Outputs become (B, V, T, C, H, W).
+
+    Raises:
+        InputError: A count is not a positive whole number, or `at` is not from 0 to 1.
+
+    Example:
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Segments(4, at=0), workers=0)
+        >>> next(iter(loader)).frame_indices.tolist()
+        [[0, 2, 4, 6]]
+    """
 
     count: int
 
@@ -225,7 +267,23 @@ class Segments(_Runs):
 
 @dataclass(frozen=True)
 class Bursts(_Runs):
-    """`length` consecutive frames from each of `count` equal parts of the video."""
+    """`length` consecutive frames from each of `count` equal parts of the video.
+
+    Args:
+        count: The parts.
+        length: The frames from each, so that a sample has `count * length`.
+        fps: Count steps of 1 / fps seconds instead of frames.
+        at: Without shuffling, the place in time: from 0 (the start) to 1 (the end).
+        views: How many such choices a sample has. Outputs become (B, V, T, C, H, W).
+
+    Raises:
+        InputError: A count is not a positive whole number, or `at` is not from 0 to 1.
+
+    Example:
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Bursts(2, 3, at=0), workers=0)
+        >>> next(iter(loader)).frame_indices.tolist()
+        [[0, 1, 2, 4, 5, 6]]
+    """
 
     count: int
     length: int
@@ -241,6 +299,21 @@ class EveryFrame(_Runs):
     With `at_most`, a longer video is thinned evenly to that many frames, and a batch's shorter videos are padded with
     zeros, as `batch.mask` shows. Without it, videos of different lengths share a batch only if every output has a
     fixed length, as EgoChunks has.
+
+    Args:
+        at_least: The fewest frames in a sample.
+        at_most: The most.
+        fps: Count steps of 1 / fps seconds instead of frames.
+        at: Without shuffling, the place in time: from 0 (the start) to 1 (the end).
+        views: How many such choices a sample has. Outputs become (B, V, T, C, H, W).
+
+    Raises:
+        InputError: `at_most` is below `at_least` or, while loading, a sample would take over 8 GiB.
+
+    Example:
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.EveryFrame(at_most=64), workers=0)
+        >>> next(iter(loader)).frame_indices.tolist()
+        [[0, 1, 2, 3, 4, 5, 6, 7]]
     """
 
     at_least: int = 1

@@ -25,6 +25,13 @@ class View(NamedTuple):
     """An output of `height` x `width` pixels that shows a box of the source.
 
     The box is measured along pixel edges. A negative `across` mirrors it.
+
+    Raises:
+        InputError: A crop leaves the view.
+
+    Example:
+        >>> T.View.whole((480, 640), size=240, aspect=4 / 3).crop(10, 20, 100, 100).box
+        (40.0, 20.0, 200.0, 200.0)
     """
 
     left: float

@@ -24,6 +24,17 @@ class Normalize:
     Floats may run to 255 or to 1, so for them `max_value` must say which; it takes the place of 255. Where only
     crops, flips and RandomErasing follow in `transforms`, this applies to RGB outputs alone: flow and dynamic images
     still come from the uint8 frames.
+
+    Args:
+        mean, std: One value, or one for each of red, green and blue.
+        max_value: What float frames run to.
+
+    Raises:
+        InputError: A deviation is not positive, or float frames come with no `max_value`.
+
+    Example:
+        >>> T.Normalize(0.5, 0.5)(torch.full((3, 1, 1), 255, dtype=torch.uint8)).flatten()
+        tensor([1.0000, 1.0000, 1.0000])
     """
 
     def __init__(
@@ -71,7 +82,7 @@ class ColorJitter:
         InputError: A range is out of order or past its limits, or the frames are not uint8 RGB.
 
     Example:
-        >>> sv.Loader(data, sv.Clip(16), size=(224, 224), transforms=[T.ColorJitter(0.4, 0.4, 0.4, 0.1)])
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(16), size=(224, 224), transforms=[T.ColorJitter(0.4, 0.4, 0.4, 0.1)])
     """
 
     brightness: Spread = None
@@ -109,7 +120,7 @@ class RandomGrayscale:
         InputError: `p` is not from 0 to 1, or the frames are not uint8 RGB.
 
     Example:
-        >>> sv.Loader(data, sv.Clip(16), size=(224, 224), transforms=[T.RandomGrayscale(0.2)])
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(16), size=(224, 224), transforms=[T.RandomGrayscale(0.2)])
     """
 
     p: float = 0.1
@@ -134,7 +145,7 @@ class GaussianBlur:
         InputError: `kernel_size` is even or reaches past the frame's far side, or `sigma` is not positive.
 
     Example:
-        >>> sv.Loader(data, sv.Clip(16), size=(224, 224), transforms=[T.GaussianBlur(23, sigma=(0.1, 2.0))])
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(16), size=(224, 224), transforms=[T.GaussianBlur(23, sigma=(0.1, 2.0))])
     """
 
     kernel_size: int | tuple[int, int]

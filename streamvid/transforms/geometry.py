@@ -36,6 +36,17 @@ class Geometric(ABC):
     """A transform that only changes the view. Those that open `transforms` cost nothing: they steer decoding.
 
     To write one, subclass this and define `place`.
+
+    Raises:
+        InputError: While loading, if `place` returns no View, or one that leaves the frame.
+
+    Example:
+        >>> class LeftHalf(T.Geometric):
+        ...     def place(self, view, rng):
+        ...         return view.crop(0, 0, view.height, view.width // 2)
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(4), transforms=[LeftHalf()], workers=0)
+        >>> next(iter(loader))["rgb"].shape
+        torch.Size([1, 4, 3, 48, 32])
     """
 
     @abstractmethod
@@ -75,7 +86,20 @@ class Crop(Geometric):
 
 @dataclass(frozen=True)
 class FixedCrop(Crop):
-    """A box of `size`, an int or (h, w). `x` and `y` run from 0 (left, top) to 1 (right, bottom)."""
+    """A box of `size`, an int or (h, w). `x` and `y` run from 0 (left, top) to 1 (right, bottom).
+
+    Args:
+        size: The box's side in pixels, or (height, width).
+        x, y: Its place.
+
+    Raises:
+        InputError: While loading, if the box does not fit a video's frames.
+
+    Example:
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(4), transforms=[T.FixedCrop(32, x=0)], workers=0)
+        >>> next(iter(loader))["rgb"].shape
+        torch.Size([1, 4, 3, 32, 32])
+    """
 
     x: float = 0.5
     y: float = 0.5
@@ -90,7 +114,19 @@ class FixedCrop(Crop):
 
 @dataclass(frozen=True)
 class CenterCrop(Crop):
-    """The middle box of `size`, an int or (h, w)."""
+    """The middle box of `size`, an int or (h, w).
+
+    Args:
+        size: The box's side in pixels, or (height, width).
+
+    Raises:
+        InputError: While loading, if the box does not fit a video's frames.
+
+    Example:
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(4), transforms=[T.CenterCrop(32)], workers=0)
+        >>> next(iter(loader))["rgb"].shape
+        torch.Size([1, 4, 3, 32, 32])
+    """
 
     def place(self, view: View, rng: np.random.Generator) -> View:
         return crop_at(view, 0.5, 0.5, self.shape)
@@ -98,7 +134,19 @@ class CenterCrop(Crop):
 
 @dataclass(frozen=True)
 class RandomCrop(Crop):
-    """A box of `size`, an int or (h, w), anywhere in the frame."""
+    """A box of `size`, an int or (h, w), anywhere in the frame.
+
+    Args:
+        size: The box's side in pixels, or (height, width).
+
+    Raises:
+        InputError: While loading, if the box does not fit a video's frames.
+
+    Example:
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(4), transforms=[T.RandomCrop((24, 32))], workers=0)
+        >>> next(iter(loader))["rgb"].shape
+        torch.Size([1, 4, 3, 24, 32])
+    """
 
     def place(self, view: View, rng: np.random.Generator) -> View:
         top, left = (int(rng.random() * (side - part + 1)) for side, part in zip(view.size, self.shape, strict=True))
@@ -107,7 +155,20 @@ class RandomCrop(Crop):
 
 @dataclass(frozen=True)
 class CornerCrop(Crop):
-    """A box at a corner or the centre, scaled to `size`. Its side is one of `scales` times the largest that fits."""
+    """A box at a corner or the centre, scaled to `size`. Its side is one of `scales` times the largest that fits.
+
+    Args:
+        size: The result's side in pixels, or (height, width).
+        scales: Each is as likely as any other.
+
+    Raises:
+        InputError: A scale is not above 0 and at most 1.
+
+    Example:
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(4), transforms=[T.CornerCrop(32)], workers=0)
+        >>> next(iter(loader))["rgb"].shape
+        torch.Size([1, 4, 3, 32, 32])
+    """
 
     scales: tuple[float, ...] = (1.0, 0.84, 0.71, 0.59, 0.5)
 
@@ -126,7 +187,19 @@ class CornerCrop(Crop):
 
 @dataclass(frozen=True)
 class RandomFlip(Geometric):
-    """Mirrors left and right with probability `p`."""
+    """Mirrors left and right with probability `p`.
+
+    Args:
+        p: From 0 to 1. Flow is found afterwards, so its sign is right.
+
+    Raises:
+        InputError: `p` is outside that range.
+
+    Example:
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(4), transforms=[T.RandomFlip(1)], workers=0)
+        >>> next(iter(loader)).matrices[0, 0].tolist()
+        [-1.0, 0.0, 63.0]
+    """
 
     p: float = 0.5
 

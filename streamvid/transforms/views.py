@@ -31,6 +31,12 @@ class Views(Geometric):
 class Repeat(Views):
     """`n` copies of each sample's frames, for which the later transforms draw apart.
 
+    Args:
+        n: How many.
+
+    Raises:
+        InputError: `n` is not a positive whole number.
+
     Example:
         >>> steps = [T.Repeat(2), T.RandomCrop(32)]
         >>> next(iter(sv.Loader(sv.Dataset("shards"), sv.Clip(4), transforms=steps, workers=0)))["rgb"].shape
@@ -54,6 +60,12 @@ class Repeat(Views):
 class ThreeCrop(Crop, Views):
     """Boxes of `size`, an int or (h, w), at the start, middle and end of the side that has more room.
 
+    Args:
+        size: The box's side in pixels, or (height, width).
+
+    Raises:
+        InputError: While loading, if the box does not fit a video's frames.
+
     Example:
         >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(4, views=5), size=32, transforms=[T.ThreeCrop(32)])
         >>> next(iter(loader))["rgb"].shape
@@ -73,6 +85,12 @@ class ThreeCrop(Crop, Views):
 class FiveCrop(Crop, Views):
     """Boxes of `size`, an int or (h, w), in torchvision's order: top left and right, bottom left and right, centre.
 
+    Args:
+        size: The box's side in pixels, or (height, width).
+
+    Raises:
+        InputError: While loading, if the box does not fit a video's frames.
+
     Example:
         >>> T.FiveCrop(224).count
         5
@@ -89,6 +107,12 @@ class FiveCrop(Crop, Views):
 @dataclass(frozen=True)
 class TenCrop(FiveCrop):
     """The five crops of `size`, and then those of the mirrored frame.
+
+    Args:
+        size: The box's side in pixels, or (height, width).
+
+    Raises:
+        InputError: While loading, if the box does not fit a video's frames.
 
     Example:
         >>> T.TenCrop(224).count

@@ -93,10 +93,10 @@ def write(
         stream = container.add_stream(
             codec, rate=fps, options={key.replace("__", "-"): str(v) for key, v in options.items()}
         )
-        stream.pix_fmt, stream.codec_context.thread_count = pix_fmt, 1
+        stream.codec_context.pix_fmt, stream.codec_context.thread_count = pix_fmt, 1
         for number, pixels in enumerate(frames):
             if number == 0:
-                stream.height, stream.width = pixels.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = pixels.shape[:2]
                 if setup:
                     setup(stream)
             frame = _converted(pixels, pix_fmt, stream.codec_context)

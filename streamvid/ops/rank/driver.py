@@ -66,6 +66,19 @@ def rank_pool(clips: Tensor, method: str = "ranksvm", *, delta: float = 1.0) -> 
     - `svr`: the least-squares regression, with C = `delta` and no bias, of 1..T on the running means after a
       signed square root and an L2 norm.
     - `approximate`: Bilen et al.'s fixed weights.
+
+    Args:
+        clips: uint8 or float, with T up to 512.
+        method: One of those above.
+        delta: A positive weight.
+
+    Raises:
+        InputError: A tensor has another shape or type.
+
+    Example:
+        >>> frames = sv.Dataset("shards")[0].read([0, 1, 2], size=96)
+        >>> ops.rank_pool(frames).shape
+        torch.Size([3, 96, 128])
     """
     if clips.ndim < 4 or 0 in clips.shape[-4:]:
         raise InputError(f"clips must have the shape (..., T, C, H, W), not {tuple(clips.shape)}.")
@@ -80,6 +93,19 @@ def dynamic_images(frames: Tensor, windows: Tensor, method: str = "ranksvm", *, 
 
     Row n of `windows` (N, T) lists the frames of picture n; numbers outside 0..M-1 mean the nearest end.
     Each picture is scaled from its own minimum and maximum to 0..255, and a constant one becomes 128.
+
+    Args:
+        frames: In levels of 0..255.
+        windows: Whole numbers.
+        method, delta: As in `rank_pool`.
+
+    Raises:
+        InputError: A tensor has another shape or type.
+
+    Example:
+        >>> frames = sv.Dataset("shards")[0].read([0, 1, 2], size=96)
+        >>> ops.dynamic_images(frames, torch.tensor([[0, 1, 2]])).shape
+        torch.Size([1, 3, 96, 128])
     """
     checks.check_tensors(windows=windows)
     if frames.ndim != 4 or 0 in frames.shape or windows.ndim != 2:

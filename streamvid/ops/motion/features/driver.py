@@ -65,6 +65,18 @@ def detect_features(frames: Tensor, features: Extractor = "blobs") -> Features:
     - "blobs": ours, which needs no weights.
     - "d2net": D2-Net with ImageNet's VGG16, downloaded once. Pass a `D2Net` for other weights.
     - "sift" and "orb": OpenCV's, which run on the CPU.
+
+    Args:
+        frames: Grey or RGB.
+        features: One of those names, or a function from frames to Features.
+
+    Raises:
+        InputError: A tensor has another shape or type.
+
+    Example:
+        >>> frames = sv.Dataset("shards")[0].read([0, 1, 2], size=96)
+        >>> len(ops.detect_features(frames, "blobs").points)
+        3
     """
     checks.check_frames("frames", frames)
     check_extractor(features)

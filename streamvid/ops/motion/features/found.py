@@ -16,6 +16,12 @@ class Features(NamedTuple):
 
     Descriptors are whole numbers up to 255 in size, with a length near 512. Their products are therefore exact
     in float32, TF32 and bfloat16 alike, and matching gives one result on every device and under every setting.
+
+    Example:
+        >>> frames = sv.Dataset("shards")[0].read([0, 1, 2], size=96)
+        >>> points, descriptors = ops.detect_features(frames)
+        >>> len(points), points.shape[-1]
+        (3, 2)
     """
 
     points: Tensor  # float32 (N, K, 2): x and y, with pixel centres at integers.

@@ -33,6 +33,19 @@ def estimate_homographies(source: Tensor, target: Tensor, *, features: Extractor
 
     Each matrix maps source pixels to target pixels; pixel centres are integers. Where no trustworthy fit exists,
     it is the identity and its flag is false. `features` is as in `detect_features`.
+
+    Args:
+        source, target: Of one shape.
+        features: As in `detect_features`.
+
+    Raises:
+        InputError: A tensor has another shape or type.
+
+    Example:
+        >>> frames = sv.Dataset("shards")[0].read([0, 1, 2], size=96)
+        >>> matrices, ok = ops.estimate_homographies(frames[:2], frames[1:])
+        >>> matrices.shape
+        torch.Size([2, 3, 3])
     """
     checks.check_frame_pairs(source, target)
 
@@ -48,6 +61,19 @@ def homographies_between(clips: Tensor, pairs: list[tuple[int, int]], *, feature
     """Within each clip (B, T, 1 or 3, H, W), between these (source, target) frames. Results are (B, len(pairs), ...).
 
     A frame's features are found once, however many of the neighbouring pairs use them.
+
+    Args:
+        clips: uint8.
+        pairs: Frame numbers.
+        features: As in `detect_features`.
+
+    Raises:
+        InputError: A tensor has another shape or type.
+
+    Example:
+        >>> frames = sv.Dataset("shards")[0].read([0, 1, 2], size=96)
+        >>> ops.homographies_between(frames[None], [(0, 1), (2, 1)]).matrices.shape
+        torch.Size([1, 2, 3, 3])
     """
     are_pairs = isinstance(pairs, Sequence) and all(isinstance(pair, Sequence) and len(pair) == 2 for pair in pairs)
     if not (clips.ndim == 5 and are_pairs and pairs and all(n in range(clips.shape[1]) for p in pairs for n in p)):
@@ -76,6 +102,19 @@ def camera_path(clips: Tensor, *, features: Extractor = "blobs") -> tuple[Tensor
     Each frame's centre is projected into the frame before, and these steps are added up. A product of
     homographies would run off to infinity once the head has turned a quarter circle. Also returns the steps'
     success flags (B, T - 1); a failed step does not move.
+
+    Args:
+        clips: Frames in time order.
+        features: As in `detect_features`.
+
+    Raises:
+        InputError: A tensor has another shape or type.
+
+    Example:
+        >>> frames = sv.Dataset("shards")[0].read([0, 1, 2], size=96)
+        >>> path, ok = ops.camera_path(frames[None])
+        >>> path.shape
+        torch.Size([1, 3, 2])
     """
     if clips.ndim != 5:
         raise InputError(f"clips must have the shape (B, T, C, H, W), not {tuple(clips.shape)}.")

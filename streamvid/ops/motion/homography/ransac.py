@@ -13,6 +13,14 @@ from streamvid.ops.motion.matching import Matches
 
 
 class Homographies(NamedTuple):
+    """float32 `matrices` (..., 3, 3), whether each is trusted (`ok`), and the share of the matches that it fits.
+
+    Example:
+        >>> frames = sv.Dataset("shards")[0].read([0, 1, 2], size=96)
+        >>> ops.homographies_between(frames[None], [(0, 1)]).ok.shape
+        torch.Size([1, 1])
+    """
+
     matrices: Tensor  # float32 (N, 3, 3), from source pixels to target pixels; the identity where not ok.
     ok: Tensor  # bool (N,)
     inlier_share: Tensor  # float32 (N,): of the valid matches, those within 4 pixels.
@@ -20,7 +28,18 @@ class Homographies(NamedTuple):
 
 @dispatch.kernel_op
 def fit_homographies(matches: Matches, size: tuple[int, int]) -> Homographies:
-    """Fit each row of matches between frames of `size` = (height, width)."""
+    """Fit each row of matches between frames of `size` = (height, width).
+
+    Args:
+        matches: From `match_features`.
+        size: A fit that distorts such a frame beyond belief is not trusted.
+
+    Example:
+        >>> frames = sv.Dataset("shards")[0].read([0, 1, 2], size=96)
+        >>> found = ops.detect_features(frames)
+        >>> ops.fit_homographies(ops.match_features(found, found), (96, 128)).matrices.shape
+        torch.Size([3, 3, 3])
+    """
     require_type(tuple, "what match_features returns", matches=matches)
     source, target, valid = matches
     if valid.ndim != 2 or not valid.shape[1] or not source.shape == target.shape == (*valid.shape, 2):

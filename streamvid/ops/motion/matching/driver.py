@@ -15,7 +15,15 @@ _KEPT = 384
 
 
 class Matches(NamedTuple):
-    """Pairs of points, the least ambiguous first. The valid ones come before the rest."""
+    """Pairs of points, the least ambiguous first. The valid ones come before the rest.
+
+    Example:
+        >>> frames = sv.Dataset("shards")[0].read([0, 1, 2], size=96)
+        >>> found = ops.detect_features(frames)
+        >>> source, target, valid = ops.match_features(found, found)
+        >>> torch.equal(source[valid], target[valid])
+        True
+    """
 
     source: Tensor  # float32 (N, M, 2)
     target: Tensor
@@ -34,7 +42,17 @@ def _descriptors(features: Features) -> Tensor:
 
 @dispatch.kernel_op
 def match_features(source: Features, target: Features) -> Matches:
-    """Match each source frame's features to those of its target frame."""
+    """Match each source frame's features to those of its target frame.
+
+    Args:
+        source, target: From `detect_features`, for N frames each.
+
+    Example:
+        >>> frames = sv.Dataset("shards")[0].read([0, 1, 2], size=96)
+        >>> matches = ops.match_features(ops.detect_features(frames[:2]), ops.detect_features(frames[1:]))
+        >>> len(matches.valid)
+        2
+    """
     sources, targets = _descriptors(source), _descriptors(target)
     if len(sources) != len(targets) or sources.shape[2] != targets.shape[2]:
         raise InputError("Both sets of features need the same number of frames and the same kind of descriptor.")
