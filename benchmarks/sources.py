@@ -39,7 +39,7 @@ def remote(inputs: Inputs) -> Iterator[Row]:
             rates["remote"],
             "ours from local disk",
             rates["local"],
-            0.8,
+            0.9,
         )
         for loader in loaders.values():
             loader.close()

@@ -9,9 +9,15 @@ from streamvid import cli
 
 def add_stream(parser: cli.Parser) -> None:
     parser.add_argument(
-        "--stream", nargs="+", required=True, metavar="PATTERN", help="the shards, such as 'shards/<000..099>.tar'"
+        "--stream",
+        nargs="+",
+        required=True,
+        metavar="PATTERN",
+        help="the shards, such as 'shards/<000..099>.tar', a URL or 'pipe:COMMAND'",
     )
-    parser.add_argument("--cache", metavar="DIR", help="keep remote data in this folder (default: no cache)")
+    parser.add_argument(
+        "--cache", metavar="DIR", help="keep remote data in this folder (default: only what cannot be streamed)"
+    )
     parser.add_argument("--cache-gb", type=cli.number(float, 0.01), default=20, metavar="N", help="the cache's limit")
 
 

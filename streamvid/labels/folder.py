@@ -26,10 +26,15 @@ def is_video(name: str) -> bool:
     return _suffix(name) in VIDEO_SUFFIXES
 
 
+def is_video_field(field: str) -> bool:
+    """Whether a WebDataset field, such as `mp4`, is a video. ShardWriter names one of unknown kind `video`."""
+    return is_video(f".{field}") or _suffix(f".{field}") == ".video"
+
+
 def main_video(fields: Iterable[str]) -> str | None:
-    """Which field of a WebDataset sample, such as `mp4`, is its video. A GIF beside an MP4 is only its preview."""
-    videos = [field for field in fields if is_video(f".{field}")]
-    return min(videos, key=lambda field: _suffix(f".{field}") not in _USUAL_SUFFIXES, default=None)
+    """Which field of a WebDataset sample is its video. A GIF beside an MP4 is only its preview."""
+    ranks = {field: (_suffix(f".{field}") not in _USUAL_SUFFIXES, not is_video(f".{field}")) for field in fields}
+    return min(filter(is_video_field, ranks), key=ranks.__getitem__, default=None)
 
 
 def _fail(error: OSError) -> None:

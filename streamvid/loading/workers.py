@@ -164,6 +164,8 @@ class Workers:
 
     def start(self, epochs: Iterable[Iterable[list[Item]]], *, look_ahead: bool) -> None:
         """Drop what is under way, and work through these. Processes run ahead of `take`, also into the next epoch."""
+        if self._count:  # Hints run on into the next epoch, so that it does not start with a round trip.
+            epochs = [itertools.chain.from_iterable(epochs)]
         requests: Iterator[Request] = ((items, ()) for epoch in epochs for items in epoch)
         if look_ahead:
             hinted = map(functools.partial(_with_hints, workers=max(self._count, 1)), epochs)

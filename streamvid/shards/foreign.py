@@ -1,36 +1,36 @@
 """Indexing videos that streamvid did not pack: other programs' WebDataset shards, and loose files."""
 
-import itertools
 import json
-import re
+import logging
 import tarfile
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamvid.errors import ShardError
-from streamvid.labels.folder import MAX_CLASSES, find_videos, is_video, label_by_folders, main_video
-from streamvid.shards.format import MAX_RECORD_BYTES, VERSION
+from streamvid.labels.folder import find_videos, is_video, label_by_folders
+from streamvid.shards import members
+from streamvid.shards.foreign_labels import class_text
+from streamvid.shards.format import MAX_RECORD_BYTES, Extent
 from streamvid.shards.index import NO_LABEL, Index
 from streamvid.storage.files import Storage, StoredFile
 from streamvid.storage.window import Window
 
-_TEXT_FIELDS = ("cls", "json", "txt")
+_LAYOUT = 3  # Of a cached index. Raise it whenever `_scan` would give anything else.
 
 
-def _class_number(text: bytes) -> int:
-    """The label in a `.cls` field."""
-    return int(text) if re.fullmatch(rb"\s*\d{1,9}\s*", text) and int(text) < MAX_CLASSES else NO_LABEL
+class ForeignIndex(Index):
+    """Until `share_classes` has seen them all, its classes are the texts of its own `.cls` fields."""
+
+    notes: Mapping[str, int]  # What was left out or mended.
 
 
-def sample_labels(sample: dict[str, Any]) -> dict[str, int]:
-    """The labels of an undecoded webdataset sample: its `.cls`, or those in a streamvid sample's JSON."""
-    if "cls" in sample:
-        return {"class": _class_number(sample["cls"])}
-    description = json.loads(sample.get("json", b"{}"))
-    ours = isinstance(description, dict) and {"source", "labels", "splits"} <= description.keys()
-    return description["labels"] if ours else {}
+class _Member(NamedTuple):
+    name: str
+    extent: Extent  # Its checksum is known only for fields that are read.
+    label: str
 
 
 class _Headers(Window):
@@ -42,72 +42,81 @@ class _Headers(Window):
         return super().read(size)
 
 
-def _members(tar: tarfile.TarFile) -> Iterator[tuple[str, str, tarfile.TarInfo]]:
-    """(key, field, member), by webdataset's rules."""
-    for member in tar:
-        name = re.fullmatch(r"((?:.*/)?[^./]+)\.([^/]*)", member.name)
-        if member.isfile() and name and not re.match(r"(\./)?__[^/]*__($|/)", member.name):
-            yield name[1], name[2].lower(), member
+def _is_read(field: str, size: int) -> bool:
+    return members.is_text(field) or (field.rpartition(".")[2] == "npy" and size <= MAX_RECORD_BYTES)
+
+
+def _members(file: StoredFile, notes: Counter[str]) -> Iterator[tuple[str, str, _Member]]:
+    """Walk the tar's headers for each (key, field, member). No video is read, and no name is used as a path."""
+    window = _Headers(file, 0, file.size, 1 << 16)
+    try:
+        with tarfile.open(fileobj=window, mode="r:") as tar:
+            for member in tar:
+                if not (name := members.split_name(member.name)):
+                    continue
+                if not member.isfile():
+                    notes[members.LINK] += (member.issym() or member.islnk()) and is_video(member.name)
+                    continue
+                window.seek(member.offset_data)
+                data = window.read(member.size) if _is_read(name[1], member.size) else b""
+                extent = Extent(member.offset_data, member.size, zlib.crc32(data))
+                yield *name, _Member(member.name, extent, class_text(data) if name[1].endswith("cls") else "")
+            # tarfile takes the end of the file, or a damaged header, for the end of the archive.
+            whole = tar.offset > 0 and file.read(tar.offset, tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE)
+    except tarfile.TarError:
+        whole = False
+    if not whole:
+        raise ShardError(f"{file.name} is cut short, damaged or not a tar of videos. Copy the shard again.")
+
+
+def _row(sample: members.Sample[_Member]) -> dict[str, Any]:
+    extents = {field: member.extent for field, member in sample.fields.items() if _is_read(field, member.extent.size)}
+    # This stands in the dataset's fingerprint, so saved states depend on its every byte.
+    identity = ascii((sample.key, json.dumps({field: at for field, at in extents.items() if members.is_text(field)})))
+    own = {sample.own(field): at for field, at in extents.items() if field.startswith(sample.rest_of_key)}
+    video = sample.fields[sample.video]
+    return {
+        "sources": video.name,
+        "fields": json.dumps({field: at for field, at in extents.items() if "." not in field} | own),
+        "video_offset": video.extent.offset,
+        "video_size": video.extent.size,
+        "json_crc": zlib.crc32(identity.encode()),
+        "cls": sample.fields[sample.label_field].label if sample.label_field else "",
+    }
 
 
 def _scan(file: StoredFile) -> dict[str, Any]:
-    """Walk the tar's headers. No video is read, and no name is used as a path."""
-    window, rows = _Headers(file, 0, file.size, 1 << 16), []
-    try:
-        with tarfile.open(fileobj=window, mode="r:") as tar:
-            for key, group in itertools.groupby(_members(tar), key=lambda member: member[0]):
-                videos, extents, label = dict[str, tarfile.TarInfo](), {}, NO_LABEL
-                for _, field, member in group:
-                    if is_video(f"x.{field}"):
-                        videos.setdefault(field, member)
-                    elif field.rpartition(".")[2] in _TEXT_FIELDS:
-                        window.seek(member.offset_data)
-                        extents[field] = member.offset_data, member.size, zlib.crc32(text := window.read(member.size))
-                        label = _class_number(text) if field == "cls" else label
-                if (video := videos.get(main_video(videos) or "")) is None:
-                    raise ShardError(f"{file.name}: the sample {key!r} has no video.")
-                fields = json.dumps(extents)
-                rows.append(
-                    (
-                        video.name,
-                        fields,
-                        video.offset_data,
-                        video.size,
-                        zlib.crc32(ascii((key, fields)).encode()),
-                        label,
-                    )
-                )
-            # tarfile takes the end of the file, or a damaged header, for the end of the archive.
-            whole = file.read(tar.offset, tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE)
-    except tarfile.TarError:
-        whole = False
-    if not whole or not rows:
-        raise ShardError(f"{file.name} is cut short, damaged, compressed or not a tar of videos. Copy the shard again.")
-    return dict(
-        zip(
-            ("sources", "fields", "video_offset", "video_size", "json_crc", "cls"), zip(*rows, strict=True), strict=True
-        )
-    )
+    notes = Counter[str]()
+    rows = list(map(_row, members.samples_of(_members(file, notes), notes)))
+    names = "sources", "fields", "video_offset", "video_size", "json_crc", "cls"
+    return {"notes": notes} | {name: [row[name] for row in rows] for name in names}
 
 
 def index_shard(file: StoredFile) -> Index:
     """The index of any WebDataset shard, without splits. It is cached, so a shard is walked once."""
-    kept = file.storage.pieces.made(file.key("index", VERSION), lambda: json.dumps(_scan(file)).encode())
+    kept = file.storage.pieces.made(file.key("foreign index", _LAYOUT), lambda: json.dumps(_scan(file)).encode())
     columns = json.loads(kept)
+    numbers = {text: number for number, text in enumerate(sorted(set(columns["cls"]) - {""}))}
     fields = {
         "dataset": "webdataset",
-        "classes": {"class": range(max(columns["cls"]) + 1)},
-        "labels": {"class": columns["cls"]},
+        "classes": {"class": list(numbers)},
+        "labels": {"class": [numbers.get(text, NO_LABEL) for text in columns["cls"]]},
         "splits": [],
     }
-    return Index.from_json(file, None, columns | fields)
+    notes = columns.pop("notes")
+    index: Any = ForeignIndex.from_json(file, None, columns | fields)
+    index.notes = notes
+    return index
 
 
-def share_classes(indexes: list[Index]) -> None:
-    """Give other programs' shards one list of classes, as long as their largest label needs."""
-    names = list(map(str, range(max((len(index.classes["class"]) for index in indexes), default=0))))
-    for index in indexes:
-        index.classes = {"class": names} if names else {}
+def tell_of_omissions(indexes: list[Index]) -> None:
+    """One warning of each kind, however many shards there are."""
+    for kind, text in members.NOTES.items():
+        noted = [index for index in indexes if isinstance(index, ForeignIndex) and index.notes.get(kind)]
+        if noted:
+            where = noted[0].file.name + (f" and {len(noted) - 1:,} other shard(s)" if len(noted) > 1 else "")
+            count = sum(index.notes[kind] for index in noted)
+            logging.getLogger("streamvid").warning("In %s, %s.", where, text.format(count))
 
 
 def _loose(folder: str, videos: list[str], storage: Storage, fields: dict[str, Any]) -> Index:

@@ -1,6 +1,7 @@
 """The splits of other programs' shards: from Energon's split file, or else from the shards' paths."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import os
@@ -15,7 +16,8 @@ from streamvid.labels.naming import MAX_SPLITS, UNUSED, SplitNames, telling_word
 from streamvid.shards.index import Index, texts
 from streamvid.storage import patterns
 from streamvid.storage.files import Storage, StoredFile
-from streamvid.storage.remote import is_url
+from streamvid.storage.names import TAR_ENDING, Command, is_url, public_name, split_query, tar_in, unpinned
+from streamvid.storage.retrying import RefusedError
 
 _NAMES = SplitNames()
 _SPLIT_FILES = (".nv-meta/split.yaml", ".nv-meta/split.json")
@@ -30,22 +32,29 @@ class _SplitFile(NamedTuple):
     excluded: set[str]  # Such paths, and `path/key` for single samples.
 
 
-def _parts(file: StoredFile) -> _Parts:
-    """Its path, whose first part is the root or the host."""
-    if not file.is_remote:
-        return tuple(Path(os.path.abspath(file.url)).as_posix().split("/"))  # noqa: PTH100  (Links keep their names.)
-    protocol, _, path = file.url.partition("?")[0].partition("://")
+def _parts(url: str) -> _Parts:
+    """A path in parts, of which the first is the root or the host."""
+    if not is_url(url):
+        return tuple(Path(os.path.abspath(url)).as_posix().split("/"))  # noqa: PTH100  (Links keep their names.)
+    protocol, _, path = split_query(url)[0].partition("://")
     host, *rest = path.split("/")
     return f"{protocol}://{host}", *rest
 
 
-def _parse_split_file(file: StoredFile) -> _SplitFile:
+def _telling_parts(file: StoredFile) -> _Parts:
+    """The path that may name a shard's split. A command's is that of the tar in it, or else its split words."""
+    if not isinstance(file.url, Command):
+        return _parts(unpinned(file.url))
+    if tar := tar_in(file.url):
+        return "pipe://", *tar.rpartition("://")[2].split("/")[is_url(tar) :]
+    return "pipe://", "-".join(filter(None, map(_NAMES.exactly, re.split(r"[\s/=:]+", file.url)[2:])))
+
+
+def _parse_split_file(text: bytes, shown: str) -> _SplitFile:
     import yaml  # type: ignore[import-untyped]
 
-    if file.size > _MAX_SPLIT_FILE_BYTES:
-        raise ShardError(f"{file.name} is over the limit of 16 MiB for a split file.")
     try:
-        fields = yaml.safe_load(file.read(0, file.size))
+        fields = yaml.safe_load(text)
         splits: dict[str, str] = {}
         # A shard that is listed twice is not trained on.
         for part, listed in sorted(fields["split_parts"].items(), key=lambda item: item[0] != "train"):
@@ -53,22 +62,29 @@ def _parse_split_file(file: StoredFile) -> _SplitFile:
                 splits |= dict.fromkeys(patterns.expand_braces(pattern), _NAMES.exactly(part) or part)
         excluded = {name for pattern in fields.get("exclude") or () for name in patterns.expand_braces(pattern)}
     except (yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError):
-        raise ShardError(f"{file.name} must map split_parts to lists of shards. Mend or remove it.") from None
+        raise ShardError(f"{shown} must map split_parts to lists of shards. Mend or remove it.") from None
     return _SplitFile({name.removeprefix("./"): split for name, split in splits.items()}, excluded)
 
 
 def _split_file_in(folder: _Parts, storage: Storage) -> _SplitFile | None:
-    for name in _SPLIT_FILES:
+    # A server that fails for every missing file should not hold up each opening for minutes.
+    storage = dataclasses.replace(storage, retries=min(storage.retries, 2))
+    for url in ("/".join((*folder, name)) for name in _SPLIT_FILES):
         try:
-            file = storage.open("/".join((*folder, name)))
-        except StorageError:  # Stores answer for a missing file in many ways, such as by denying access.
+            return _parse_split_file(storage.content(url, _MAX_SPLIT_FILE_BYTES), public_name(url))
+        except RefusedError:  # Stores answer for a missing file in many ways, such as by denying access.
             continue
-        return _parse_split_file(file)
+        except StorageError as error:
+            logging.getLogger("streamvid").warning("%s Splits are given as if it did not exist.", error)
     return None
 
 
+def _stem(shard: str) -> str:
+    return re.sub(rf"{TAR_ENDING}$", "", shard)
+
+
 def _series(shard: str) -> str:
-    return unnumbered(shard.removesuffix(".tar"))
+    return unnumbered(_stem(shard))
 
 
 def _says_nothing(folder: str) -> bool:
@@ -104,7 +120,8 @@ class _Paths:
         series = set(self._shards[folder])
         with contextlib.suppress(OSError):
             if not is_url(folder[0]):
-                series.update(_series(path.name) for path in Path("/".join(folder) or "/").glob("*.tar"))
+                names = (path.name for path in Path("/".join(folder) or "/").glob("*.t*"))
+                series.update(_series(name) for name in names if _stem(name) != name)
         return _NAMES.twins(series)
 
     def listed(self, path: _Parts) -> tuple[_SplitFile, str] | None:
@@ -137,7 +154,7 @@ class _Paths:
 def _own_name(path: _Parts, others: list[_Parts]) -> str:
     """A split's name for a shard that names none: the first part of its path that sets it apart."""
     shared = max(len(shared_start([path, other])) for other in others)
-    return "_".join(words(path[min(shared, len(path) - 1)].removesuffix(".tar"))) or "other"
+    return "_".join(words(_stem(path[min(shared, len(path) - 1)]))) or "other"
 
 
 def _sample_split(source: bytes, split: str) -> str:
@@ -171,13 +188,13 @@ def _warn_of_series(paths: list[_Parts]) -> None:
 
 def assign(indexes: list[Index], storage: Storage) -> None:
     """Give each sample a split. Beside shards that are named `train`, no other shard is taken for training."""
-    paths = [_parts(index.file) for index in indexes]
+    paths = [_telling_parts(index.file) for index in indexes]
     reader = _Paths(paths, storage)
     named = _without_doubtful(paths, list(map(reader.named, paths)))
     training = list({path[:-1]: path for path, split in zip(paths, named, strict=True) if split == "train"}.values())
     splits, unclear, unnamed = [], {}, []
     for index, path, split in zip(indexes, paths, named, strict=True):
-        if listed := reader.listed(path):
+        if not isinstance(index.file.url, Command) and (listed := reader.listed(_parts(index.file.url))):
             file, name = listed
             split = UNUSED if name in file.excluded else file.splits.get(name, UNUSED)
             keys = (re.sub(r"\.[^/]*$", "", source.decode(errors="surrogatepass")) for source in index.sources)

@@ -14,6 +14,7 @@ from streamvid.errors import ShardError
 from streamvid.shards.content import content_from_checksums, content_id
 from streamvid.shards.format import BLOCK_BYTES, HEADER_NAME, INDEX_NAME, VERSION, Extent
 from streamvid.shards.index import Index, Location, read_extent
+from streamvid.shards.members import is_text
 from streamvid.shards.writer import block_checksums
 from streamvid.storage.files import StoredFile
 from streamvid.storage.window import Window
@@ -47,7 +48,7 @@ class Video(Window):
         if self._held:
             return
         merged: list[tuple[int, int]] = []
-        remote = self.file.is_remote and not self.file.held[1]
+        remote = self.file.is_remote and not self.file.held[1] and not self.file.digest
         for start, stop in ranges:
             near = merged and start - merged[-1][1] < (_REMOTE_GAP if remote else 2 * BLOCK_BYTES)
             merged.append((merged.pop()[0] if near else start, stop))
@@ -66,6 +67,8 @@ def describe(location: Location) -> dict[str, Any]:
         return json.loads(read_extent(location.file, location.json, f"the JSON of {location.source}"))
     metadata = {}
     for name, extent in json.loads(location.fields).items():
+        if not is_text(name):
+            continue
         data = read_extent(location.file, Extent(*extent), f"the {name} of {location.source}")
         try:
             metadata[name] = json.loads(data) if name.endswith("json") else data.decode()

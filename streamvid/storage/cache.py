@@ -1,14 +1,19 @@
 """A folder of cached pieces with a size limit, shared by any number of processes."""
 
 import contextlib
+import errno
 import hashlib
 import os
 import secrets
+import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from streamvid.storage.locking import Lock
+
+_ABANDONED_SECONDS = 3600  # A partial piece of this age was left by a process that was killed.
 _REFILL = 0.8  # Eviction frees this far below the limit, so that it is rare.
 
 
@@ -50,29 +55,67 @@ class Cache:
         with contextlib.suppress(OSError):
             self._path(key).unlink()
 
+    def can_hold(self, size: int, piece: int) -> bool:
+        """Whether so many bytes, in pieces of this size, can stay."""
+        if size > self.limit * _REFILL or min(size, piece) > self.limit * (1 - _REFILL):
+            return False
+        with contextlib.suppress(OSError):
+            self.folder.mkdir(parents=True, exist_ok=True)
+        return os.access(self.folder, os.W_OK | os.X_OK)
+
+    def has(self, key: str) -> bool:
+        return os.path.exists(self._path(key))  # noqa: PTH110  (Path.exists raises if a folder is closed to us.)
+
+    @contextlib.contextmanager
+    def claiming(self, key: str) -> Iterator[None]:
+        """Wait for any other thread or process that makes this piece."""
+        lock = Lock(self.folder / "claims" / key)
+        with contextlib.suppress(OSError):
+            lock.acquire(wait_seconds=-1)
+        try:
+            yield
+        finally:
+            lock.release()
+
     def put(self, key: str, data: bytes) -> None:
+        if len(data) <= self.limit * (1 - _REFILL):
+            with contextlib.suppress(OSError):
+                self.put_chunks([data], lambda: key)
+
+    def put_chunks(self, chunks: Iterable[bytes], key: Callable[[], str]) -> None:
+        """Keep a piece of any size, under the key that is known at its end. Raises OSError if it cannot."""
         from filelock import FileLock
 
-        if len(data) > self.limit * (1 - _REFILL):
-            return
-        path, counter = self._path(key), self.folder / "bytes"
-        partial = path.with_name(f"{secrets.token_hex(8)}.piece")
-        with contextlib.suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.folder / "lock", timeout=60):
-                text = counter.read_text() if counter.exists() else ""
-                fits = text.isdecimal() and int(text) + len(data) <= self.limit
-                counter.write_text(str((int(text) if fits else self._evict()) + len(data)))
-                partial.write_bytes(data)
+        partial, counter = self.folder / "partial" / secrets.token_hex(8), self.folder / "bytes"
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                for chunk in chunks:
+                    with FileLock(self.folder / "lock", timeout=60):
+                        text = counter.read_text() if counter.exists() else ""
+                        fits = text.isdecimal() and int(text) + len(chunk) <= self.limit
+                        if (total := (int(text) if fits else self._evict(len(chunk))) + len(chunk)) > self.limit:
+                            raise OSError(errno.EFBIG, "it is too small")
+                        counter.write_text(str(total))
+                        file.write(chunk)
+                        file.flush()
+            (path := self._path(key())).parent.mkdir(exist_ok=True)
+            with FileLock(self.folder / "lock", timeout=60):  # Or a count of the pieces could miss this one.
                 partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
-    def _evict(self) -> int:
+    def _evict(self, room: int) -> int:
         """Remove the oldest pieces until there is room, and return the bytes left."""
-        pieces = sorted((path.stat().st_mtime_ns, path.stat().st_size, path) for path in self.folder.glob("??/*.piece"))
+        pieces = []
+        for path in (*self.folder.glob("??/*.piece"), *self.folder.glob("partial/*")):
+            with contextlib.suppress(FileNotFoundError):
+                pieces.append(((status := path.stat()).st_mtime, status.st_size, path))
         total = sum(size for _, size, _ in pieces)
-        for _, size, path in pieces:
-            if total <= self.limit * _REFILL:
+        for written, size, path in sorted(pieces):
+            if total <= min(self.limit * _REFILL, self.limit - room):
                 break
-            path.unlink(missing_ok=True)
-            total -= size
+            if path.suffix or written < time.time() - _ABANDONED_SECONDS:
+                path.unlink(missing_ok=True)
+                total -= size
         return total

@@ -1,29 +1,45 @@
 """Reading ranges of a file, wherever it is stored."""
 
+import contextlib
 import functools
 import hashlib
+import json
 import logging
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from streamvid.errors import StorageError, require_above_zero, require_type, require_whole
+from streamvid.errors import ShardError, StorageError, require_above_zero, require_type, require_whole
+from streamvid.storage import archives, copies
 from streamvid.storage.cache import Cache, key_of
-from streamvid.storage.remote import Remote, is_url, public_name
+from streamvid.storage.names import Command, is_far, is_http, lasting_name, public_name
+from streamvid.storage.remote import START_BYTES, Facts, RangeIgnored, Remote
+from streamvid.storage.retrying import RefusedError, Result
 
-_PIECE = 1 << 20  # Remote data is cached in pieces of this size.
+PIECE = 1 << 20  # Remote data is cached in pieces of this size.
+_BULK = 16 * PIECE  # What one request fetches from a server that limits requests.
+_BULK_AT_ONCE = 4  # In each process, which bounds their memory.
 
 
 @dataclass(frozen=True)
 class Storage:
     """How shards are reached.
 
-    With `cache`, a folder, remote data is kept there, up to `cache_bytes`. Without it, only what cannot be done
-    without is cached, under `$XDG_CACHE_HOME/streamvid`: the indexes of files that streamvid did not pack, and data
-    from servers that do not serve ranges. `options` go to fsspec's filesystem.
+    Args:
+        cache: A folder that keeps remote data. Without it, only what cannot be done without is cached, under
+            `$XDG_CACHE_HOME/streamvid`: the indexes of files that streamvid did not pack, copies of shards that
+            cannot be read in ranges, and data from servers that limit requests.
+        cache_bytes: The most that the cache holds.
+        timeout_seconds: How long a server or a command may stay silent.
+        retries: How often a failed request is tried again. The default lasts about a minute.
+        options: For the store, such as `headers` for HTTP, `token` for the Hub, or those of an fsspec filesystem.
+
+    Example:
+        >>> sv.Storage("/scratch/cache", cache_bytes=200 * 10**9).retries
+        6
     """
 
     cache: str | os.PathLike[str] | None = None
@@ -44,7 +60,7 @@ class Storage:
         return Cache(Path(self.cache or default).expanduser(), self.cache_bytes)
 
     def remote(self, url: str) -> Remote:
-        return Remote(url, self.timeout_seconds, self.retries, self.options)
+        return _kind_of(url)(url, self.timeout_seconds, self.retries, self.options)
 
     def in_memory(self, name: str, content: bytes) -> "StoredFile":
         """Bytes as a file. What is cached about it goes by its content."""
@@ -53,26 +69,104 @@ class Storage:
         )
 
     def open(self, url: str) -> "StoredFile":
-        if is_url(url):
-            remote = self.remote(url)
-            size, version = remote.stat()
-            return StoredFile(url, size, version, self, size == 0 or remote.serves_ranges())
+        """Any file, local or remote."""
+        if is_far(url):
+            return self._seekable(url, tar=False)[0]
         try:
             status = Path(url).stat()
         except OSError as error:
             raise _failure(url, error) from None
         return StoredFile(url, status.st_size, str(status.st_mtime_ns), self)
 
+    def open_tar(self, url: str) -> tuple["StoredFile", bytes]:
+        """A tar from any source, decompressed if need be, and its first START_BYTES."""
+        return self._seekable(url, tar=True)
+
+    def _seekable(self, url: str, *, tar: bool) -> tuple["StoredFile", bytes]:
+        url = url if isinstance(url, Command) else str(url)
+        if is_far(url):
+            facts = self.remote(url).facts()
+        else:
+            file = self.open(url)
+            facts = Facts(file.size, file.version, file.read(0, START_BYTES))
+        # The start is never taken from the cache. In our shards it holds the index's checksum, so it tells versions
+        # apart even where the server does not.
+        place = _place(url, versioned=bool(facts.version))
+        file = StoredFile(url, facts.size or 0, key_of(facts.version, facts.start), self, place, limited=facts.limited)
+        if facts.size == 0 or (facts.ranges and not archives.compression_of(facts.start)):
+            return replace(file, fits=is_far(url) and self.pieces.can_hold(file.size, PIECE)), facts.start
+        if facts.size is None and not facts.version:  # Only its content can tell whether it has changed.
+            copy = file.copied(tar=tar)
+        else:
+            with self.pieces.claiming(key := file.key("copy")):
+                copy = copies.Copy(
+                    *json.loads(self.pieces.made(key, lambda: json.dumps(file.copied(tar=tar)).encode()))
+                )
+        file = replace(file, size=copy.size, version=copy.digest, digest=copy.digest)
+        return file, file.read(0, START_BYTES)
+
+    def download(self, url: str, take: Callable[[IO[bytes]], Result]) -> Result:
+        """Hand `take` a whole file as a stream. After a fault, it is called again from the start."""
+        if is_far(url):
+            return self.remote(url).download(take)
+        try:
+            with Path(url).open("rb") as stream:
+                return take(stream)
+        except OSError as error:
+            raise _failure(url, error) from None
+
+    def content(self, url: str, max_bytes: int) -> bytes:
+        """All of a small file, never from the cache."""
+
+        def take(stream: IO[bytes]) -> bytes:
+            data = bytearray()
+            for chunk in archives.expanded(stream, public_name(url), max_bytes):
+                data += chunk
+                if len(data) > max_bytes:
+                    raise ShardError(f"{public_name(url)} is over the limit of {max_bytes:,} bytes.")
+            return bytes(data)
+
+        return self.download(url, take)
+
+
+def _kind_of(url: str) -> type[Remote]:
+    """Imported on demand, so that local use loads no network library."""
+    if isinstance(url, Command):
+        from streamvid.storage.commands import Piped
+
+        return Piped
+    if is_http(url):
+        from streamvid.storage.http import Http
+
+        return Http
+    if url.startswith("hf://") and not url.startswith("hf://buckets/"):
+        from streamvid.storage.hub import Hub
+
+        return Hub
+    from streamvid.storage.stores import Store
+
+    return Store
+
+
+def _place(url: str, *, versioned: bool) -> str:
+    """What stands for a file's name in cache keys. A command's output is known by its content alone."""
+    if isinstance(url, Command):
+        return "command"
+    return key_of(lasting_name(url, versioned=versioned) if is_far(url) else os.path.realpath(url))
+
 
 def _failure(path: str, error: OSError) -> StorageError:
-    missing = isinstance(error, FileNotFoundError)
-    return StorageError(f"{path} does not exist." if missing else f"{path} cannot be read: {error.strerror}.")
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return RefusedError(f"{path} does not exist.")
+    return RefusedError(f"{path} cannot be read: {error.strerror}.")
 
 
 @functools.cache
-def _download_lock(process: int, url: str) -> threading.Lock:
-    logging.getLogger("streamvid").info("%s is downloaded whole, since its server has no ranges.", public_name(url))
-    return threading.Lock()
+def _bulk_turns(process: int) -> threading.Semaphore:
+    return threading.Semaphore(_BULK_AT_ONCE)
+
+
+_without_ranges: set[str] = set()  # The places of files whose server has stopped serving ranges.
 
 
 @dataclass(frozen=True)
@@ -83,7 +177,10 @@ class StoredFile:
     size: int
     version: str  # Changes when the file is replaced.
     storage: Storage
-    ranges: bool = True
+    place: str = ""  # Stands for `url` in cache keys.
+    limited: bool = False  # Whether its server has a quota of requests.
+    fits: bool = False  # Whether the cache can hold it, with the files that it was opened with.
+    digest: str = ""  # Set if it is read from a whole copy in the cache. `size` is then the copy's.
     held: tuple[int, bytes] = field(default=(0, b""), repr=False)  # Bytes that were read ahead, and their offset.
     stored: bool = True  # False if `held` is all there is, and `url` only a name.
 
@@ -94,18 +191,18 @@ class StoredFile:
 
     @property
     def is_remote(self) -> bool:
-        return self.stored and is_url(self.url)
+        return self.stored and is_far(self.url)
 
     def key(self, *parts: object) -> str:
         """A cache key that no other file shares, nor another version of this one."""
-        place = (self.url if self.is_remote else os.path.realpath(self.url)) if self.stored else ""
+        place = self.place or (os.path.realpath(self.url) if self.stored else "")
         return key_of(place, self.size, self.version, *parts)
 
     def read(self, offset: int, size: int, *, fresh: bool = False) -> bytes:
         """Up to `size` bytes; fewer only where the file ends. With `fresh`, cached bytes are replaced."""
         if not self.stored:
             return self.held[1][offset : offset + size]
-        if not self.is_remote:
+        if not self.is_remote and not self.digest:
             try:
                 with open(self.url, "rb") as file:  # noqa: PTH123  (Building a Path takes as long as the read.)
                     file.seek(offset)
@@ -117,47 +214,66 @@ class StoredFile:
             return b""
         if not fresh and (first := offset - self.held[0]) >= 0 and first + size <= len(self.held[1]):
             return self.held[1][first : first + size]
-        if self.ranges and self.storage.cache is None:
-            return self.storage.remote(self.url).read(offset, stop)
-        cache, parts = self.storage.pieces, []
-        for start in range(offset // _PIECE * _PIECE, stop, _PIECE):
-            first, last = max(offset - start, 0), min(stop - start, _PIECE)
-            if fresh:
-                cache.drop(self.key(start))
-            part = cache.get(self.key(start), first, last - first)
-            parts.append(part if part is not None and len(part) == last - first else self._fetch(start)[first:last])
-        return b"".join(parts)
+        if not self.digest and self.place not in _without_ranges:
+            try:
+                return self._from_ranges(offset, stop, fresh)
+            except RangeIgnored:
+                _without_ranges.add(self.place)
+        return self._from_copy(offset, stop, fresh)
 
     def holding(self, offset: int, size: int) -> "StoredFile":
         """This file with a range read ahead, so that reads inside it cost no request."""
         return replace(self, held=(offset, self.read(offset, size)))
 
-    def first_bytes(self, size: int) -> bytes:
-        """The start of the file, never from the cache."""
-        if not self.is_remote:
-            return self.read(0, size)
-        remote, size = self.storage.remote(self.url), min(size, self.size)
-        return remote.read(0, size) if self.ranges else remote.download(size, size, next)
+    def _from_ranges(self, offset: int, stop: int, fresh: bool) -> bytes:
+        remote = self.storage.remote(self.url)
+        limited = self.limited or remote.host.limits_requests
+        if not (self.fits if limited else self.storage.cache):
+            return remote.read(offset, stop, skip=not self.fits)
+        cache, parts = self.storage.pieces, []
+        for start in range(offset // PIECE * PIECE, stop, PIECE):
+            first, size = max(offset - start, 0), min(stop, start + PIECE) - max(offset, start)
+            part = None if fresh else cache.get(self.key(start), first, size)
+            if part is None or len(part) != size:
+                is_damaged = fresh or part is not None
+                part = self._piece(remote, start, _BULK if limited else PIECE, again=is_damaged)[first : first + size]
+            parts.append(part)
+        return b"".join(parts)
 
-    def _fetch(self, start: int) -> bytes:
-        """The piece at `start`, by way of the cache."""
-        cache, remote, size = self.storage.pieces, self.storage.remote(self.url), min(_PIECE, self.size - start)
-        if self.ranges:
-            cache.put(self.key(start), piece := remote.read(start, start + size))
-            return piece
+    def _piece(self, remote: Remote, start: int, stretch: int, *, again: bool) -> bytes:
+        """The piece at `start`. Those that the cache lacks around it, within its stretch, come in the same request."""
+        cache, first = self.storage.pieces, start // stretch * stretch
+        with cache.claiming(self.key("stretch", first)):
+            if not again and (piece := cache.get(self.key(start))) and len(piece) == min(PIECE, self.size - start):
+                return piece
+            stretched = range(first, min(first + stretch, self.size), PIECE)
+            lacking = [at for at in stretched if at == start or not cache.has(self.key(at))]
+            with _bulk_turns(os.getpid()) if len(lacking) > 1 else contextlib.nullcontext():
+                data = remote.read(lacking[0], min(lacking[-1] + PIECE, self.size), skip=not self.fits)
+                for at in lacking:
+                    cache.put(self.key(at), data[at - lacking[0] : at - lacking[0] + PIECE])
+                return data[start - lacking[0] : start - lacking[0] + PIECE]
 
-        def keep_all(pieces: Iterator[bytes]) -> bytes:
-            for number, piece in enumerate(pieces):
-                cache.put(self.key(number * _PIECE), piece)
-                if number * _PIECE == start:
-                    wanted = piece
-            return wanted
+    def copied(self, key: str | None = None, *, tar: bool = False) -> copies.Copy:
+        """Put all of the source into the cache, decompressed."""
+        logging.getLogger("streamvid").info("%s cannot be read in ranges, so it is copied to the cache.", self.name)
+        cache = self.storage.pieces
+        return self.storage.download(self.url, lambda stream: copies.make(stream, self.name, cache, key, tar=tar))
 
-        with _download_lock(os.getpid(), self.url):
-            cached = cache.get(self.key(start))
-            return (
-                cached if cached is not None and len(cached) == size else remote.download(self.size, _PIECE, keep_all)
-            )
+    def _from_copy(self, offset: int, stop: int, fresh: bool) -> bytes:
+        cache, key = self.storage.pieces, self.digest or self.key("whole")
+        if not fresh and len(data := cache.get(key, offset, stop - offset) or b"") == stop - offset:
+            return data
+        with cache.claiming(key):
+            if fresh and not (self.digest and copies.is_intact(key, cache)):
+                cache.drop(key)
+            if not cache.get(key, self.size - 1, 1):
+                copy = self.copied(None if self.digest else key)
+                if copy.size != self.size or self.digest not in ("", copy.digest):
+                    raise StorageError(f"{self.name} has changed since it was opened. Open it again.")
+            if len(data := cache.get(key, offset, stop - offset) or b"") != stop - offset:
+                raise copies.too_large(self.name, cache)
+        return data
 
 
 def file_version(status: os.stat_result) -> tuple[int, int, int]:

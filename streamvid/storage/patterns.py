@@ -2,27 +2,43 @@
 
 import glob
 import itertools
+import logging
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from braceexpand import UnbalancedBracesError, braceexpand
 
 from streamvid.errors import ShardError, require_type
 from streamvid.storage.files import Storage
-from streamvid.storage.remote import is_http, is_url, public_name
+from streamvid.storage.names import (
+    COMMAND_STARTS,
+    Command,
+    Name,
+    is_http,
+    is_url,
+    names_a_tar,
+    public_name,
+    split_query,
+)
 
 Patterns = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 MAX_SHARDS = 1_000_000
+_GLOB = re.compile(r"[*?[]")
 _RANGE = re.compile(r"[<{](\d+)\.\.(\d+)[>}]")
 
 
 def as_list(patterns: Patterns) -> list[str]:
+    """A path object stays a path, even if its name reads as a command."""
     names = list(patterns) if isinstance(patterns, Iterable) and not isinstance(patterns, str) else [patterns]
     for name in names:
         require_type(str | os.PathLike, "a pattern, a path or a list of these", shards=name)
-    return [os.fspath(name) for name in names]
+    return [name if isinstance(name, str) else _as_path(os.fspath(name)) for name in names]
+
+
+def _as_path(name: str) -> str:
+    return f"./{name}" if name.startswith(COMMAND_STARTS) else name
 
 
 def expand_braces(pattern: str) -> list[str]:
@@ -48,47 +64,117 @@ def _literal_start(pattern: str) -> tuple[str, str]:
     return pattern[:end], pattern[end:]
 
 
-def _expand_ranges(pattern: str) -> list[str]:
-    if not pattern:
-        raise ShardError("The pattern of shards is empty.")
-    if os.path.lexists(pattern):
-        return [pattern]
+def _alternatives(pattern: str) -> list[str]:
+    """The parts of webdataset's `a.tar::b.tar`. Within a folder's name, an address or a token, `::` is text."""
     folder, rest = _literal_start(pattern)
-    return [folder + name for name in expand_braces(rest)]
-
-
-def _is_glob(name: str) -> bool:
-    if is_url(name):
-        return not is_http(name) and "*" in name
-    return re.search(r"[*?[]", name) is not None
-
-
-def globs(patterns: Patterns) -> list[tuple[str, bool]]:
-    """Each name after ranges are expanded, and whether it is still a glob. A folder of shards stands for them."""
-    found = []
-    for name in itertools.chain.from_iterable(map(_expand_ranges, as_list(patterns))):
-        if not is_url(name) and any(Path(name).glob("*.tar")):
-            found.append((str(Path(glob.escape(name), "*.tar")), True))
-        elif _is_glob(name) and not os.path.lexists(name):
-            folder, rest = _literal_start(name)
-            found.append((glob.escape(folder) + rest, True) if _is_glob(rest) else (name, False))
+    first, *others = rest.split("::")
+    parts = [folder + first]
+    for other in others:
+        is_open = (is_url(parts[-1]) or parts[-1].startswith(COMMAND_STARTS)) and not names_a_tar(parts[-1].rstrip("}"))
+        if is_open and not is_url(other) and not other.startswith(COMMAND_STARTS):
+            parts[-1] += f"::{other}"
         else:
-            found.append((name, False))
+            parts.append(other)
+    return parts
+
+
+def _expand_ranges(pattern: str) -> Iterator[str]:
+    """The names and globs in a pattern. Whether one is a command is decided here, from the user's own text."""
+    if isinstance(pattern, Name):
+        yield pattern if isinstance(pattern, Command) else Name(pattern)
+        return
+    for part in [pattern] if os.path.lexists(pattern) else _alternatives(pattern):
+        if not part:
+            raise ShardError("The pattern of shards is empty, or a part of it is.")
+        if os.path.lexists(part):
+            yield part
+            continue
+        is_command = part.startswith(COMMAND_STARTS)
+        # webdataset's variables. Any other is left to the shell.
+        part = re.sub(r"\$\{(\w+)\}", lambda found: os.environ.get(f"WDS_{found[1]}", found[0]), part)
+        if is_command:
+            yield from map(Command, expand_braces(Command(part)))
+        else:
+            folder, rest = _literal_start(re.sub(r"^file:(?!//)", "", part))
+            yield from (folder + name for name in expand_braces(rest))
+
+
+def _found(names: Iterable[str], by: str) -> list[Name]:
+    found = [Name(name) for name in sorted(names)]
+    for name in found:
+        name.glob = by
     return found
 
 
-def expand(patterns: Patterns, storage: Storage = Storage()) -> list[str]:
-    """What `<a..b>` and `{a..b}` ranges, `{a,b}` choices, globs, folders, or a list of these name."""
-    shards = []
-    for name, is_glob in globs(patterns):
-        matches = [name]
-        if is_glob:
-            matches = storage.remote(name).glob() if is_url(name) else glob.glob(name, recursive=True)  # noqa: PTH207
+def _shards_among(files: list[Name], folder: str, has_videos: Callable[[], bool]) -> list[Name]:
+    """A folder stands for its plain tars. Compressed ones count only where there is nothing else to load."""
+    plain = [name for name in files if name.endswith(".tar")]
+    compressed = [name for name in files if names_a_tar(name) and not name.endswith(".tar")]
+    if plain and compressed:
+        message = "%s holds plain tars, so its %d other tar(s) are left out. Name them in the pattern to load them."
+        logging.getLogger("streamvid").warning(message, public_name(folder), len(compressed))
+    return plain or (compressed if compressed and not has_videos() else [])
+
+
+def _local(name: str, has_videos: Callable[[str], bool]) -> list[Name]:
+    if os.path.isdir(name):  # noqa: PTH112
+        pattern = str(Path(glob.escape(name), "*.t*"))
+        files = _found(glob.glob(pattern), pattern)  # noqa: PTH207
+        return _shards_among(files, name, lambda: has_videos(name)) or [Name(name)]
+    folder, rest = _literal_start(name)
+    if os.path.lexists(name) or not _GLOB.search(rest):
+        return [Name(name)]
+    return _found(glob.glob(pattern := glob.escape(folder) + rest, recursive=True), pattern)  # noqa: PTH207
+
+
+def _listed(pattern: str, storage: Storage) -> list[Name]:
+    return _found(storage.remote(pattern).glob(), pattern)
+
+
+def _remote(name: str, storage: Storage) -> list[Name]:
+    place, query = split_query(name)
+    if is_http(name) and ("*" in place or (place.endswith("/") and not query)):
+        raise ShardError(
+            f"{public_name(name)} cannot be listed, since HTTP has no folders. Name its shards, as in <000..099>.tar"
+        )
+    if is_http(name) or query:
+        return [Name(name)]
+    if _GLOB.search(name):
+        found = _listed(name, storage)
+        if found or re.search("[*?]", name):  # Otherwise its brackets may be text, as in `run [1]`.
+            return found
+    if names_a_tar(name) or not (name.endswith("/") or storage.remote(name).is_folder()):
+        return [Name(name)]
+    folder = name.rstrip("/")
+    files = _listed(f"{glob.escape(folder)}/*.t*", storage)
+    if not (shards := _shards_among(files, name, bool)):
+        raise ShardError(
+            f"{public_name(name)} holds no shards. For those further down, write {public_name(folder)}/**/*.tar"
+        )
+    return shards
+
+
+def expand(
+    patterns: Patterns, storage: Storage = Storage(), *, has_videos: Callable[[str], bool] = lambda _: False
+) -> list[str]:
+    """What `<a..b>` and `{a..b}` ranges, `{a,b}` choices, globs, folders, `a::b`, or a list of these name.
+
+    A Hub repository is pinned to one commit. `has_videos` says whether a local folder holds plain videos.
+    """
+    shards: list[str] = []
+    commits: dict[tuple[str, str], str] = {}
+    for name in itertools.chain.from_iterable(map(_expand_ranges, as_list(patterns))):
+        if isinstance(name, Name):
+            matches = [name]
+        elif is_url(name):
+            matches = _remote(storage.remote(name).pinned(commits), storage)
+        else:
+            matches = _local(name, has_videos)
         if not matches:
             raise ShardError(
                 f"No shard matches {public_name(name)}. Write some with: python -m shards_tool pack FOLDER"
             )
-        shards += sorted(matches)
+        shards += matches
     if not shards:
         raise ShardError("The list of shards is empty.")
     return shards

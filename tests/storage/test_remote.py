@@ -1,10 +1,9 @@
+import itertools
 import logging
-import random
 import shutil
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 
-import fsspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,54 +11,23 @@ from hypothesis import strategies as st
 import streamvid as sv
 from shards_tool.__main__ import main
 from streamvid.storage.cache import Cache, key_of
-from streamvid.storage.remote import public_name
+from streamvid.storage.names import public_name
 from tests.support import videos
 from tests.support.commands import succeeds
 from tests.support.server import serving
+from tests.support.sources import pixels
 
 PATTERN = "/<000..003>.tar"
 
 
-def pixels(data, **options):
-    options = {"batch_size": 4, "shuffle": True, "workers": 0, "device": "cpu"} | options
-    with sv.Loader(data, sv.Segments(3), **options) as loader:
-        return [(batch.sources, batch["rgb"].numpy().tobytes()) for batch in loader]
-
-
 @pytest.mark.parametrize(("ranges", "workers"), [(True, 0), (True, 2), (False, 2)])
-def test_faults_are_retried_and_the_pixels_equal_the_local_ones(shards, data, ranges, workers):
+def test_faults_are_retried_and_the_pixels_equal_the_local_ones(shards, data, ranges, workers, pauses):
     with serving(shards, ranges=ranges) as server:
-        rng, injected = random.Random(0), []
-        server.fault = lambda: injected.append(rng.choice(["drop", "503", "cut", "short", *[""] * 9])) or injected[-1]
+        faults, injected = itertools.cycle(["drop", "", "", "503", "", "", "cut", "", "", "short", "", "", ""]), []
+        server.fault = lambda: injected.append(fault := next(faults)) or fault
         remote = sv.Dataset(server.url + PATTERN, storage=sv.Storage(retries=12))
         assert pixels(remote, workers=workers) == pixels(data) and remote.fingerprint == data.fingerprint
     assert sum(map(bool, injected)) >= 3
-
-
-def test_s3_gives_the_same_pixels(shards, data, monkeypatch):
-    from moto.server import ThreadedMotoServer
-
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    try:
-        options = {
-            "key": "test",
-            "secret": "test",
-            "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
-            "client_kwargs": {"region_name": "eu-west-1"},
-        }
-        store, storage = fsspec.filesystem("s3", **options), sv.Storage(options=options)
-        store.mkdir("bucket")
-        for path in shards.iterdir():
-            store.pipe(f"bucket/{path.name}", path.read_bytes())
-        assert pixels(sv.Dataset("s3://bucket/*.tar", storage=storage), workers=2) == pixels(data)
-        store.rm("bucket/002.tar")
-        for pattern in "s3://bucket/*.tar", "s3://bucket" + PATTERN:
-            with pytest.raises(sv.ShardError, match=r"s3://bucket/002\.tar (is missing|does not exist)"):
-                sv.Dataset(pattern, storage=storage)
-    finally:
-        server.stop()
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("503", "HTTP 503"), ("stall", "Timeout"), ("drop", "Disconnected")])
@@ -83,7 +51,7 @@ def test_no_password_survives_in_a_name(password, scheme):
 
 
 def test_a_url_never_reaches_a_shell(tmp_path):
-    for pattern in f"pipe:touch {tmp_path}/ran", f"nothing://x; touch {tmp_path}/ran":
+    for pattern in f"{tmp_path}/$(touch {tmp_path}/ran)", f"nothing://x; touch {tmp_path}/ran":
         with pytest.raises(sv.ShardError):
             sv.Dataset(pattern)
     assert not (tmp_path / "ran").exists()

@@ -84,9 +84,16 @@ class Checkpoint:
         return model.placed(device)
 
     def require_classes(self, data: sv.Dataset, path: Path) -> None:
-        """Raise unless the shards number their classes as this checkpoint does. Unlabelled shards pass."""
-        if data.label_classes:
-            require_same_classes(self.classes, str(path), data.label_classes, "the shards")
+        """Raise unless the shards number their classes as this checkpoint does. Unlabelled shards pass.
+
+        Other programs' shards list no classes, so those that lack the highest ones seem to have fewer.
+        """
+        theirs = {
+            label: ours if (ours := self.classes.get(label, []))[: len(names)] == names else names
+            for label, names in data.label_classes.items()
+        }
+        if theirs:
+            require_same_classes(self.classes, str(path), theirs, "the shards")
 
 
 def require_same_classes(

@@ -1,0 +1,57 @@
+"""Labels from the `.cls` fields of other programs' shards, which hold a number or a name."""
+
+import logging
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from streamvid.errors import ShardError
+from streamvid.labels.folder import MAX_CLASSES
+from streamvid.labels.naming import class_order
+from streamvid.shards.index import NO_LABEL, Index
+
+_MAX_NAME = 256
+
+
+def class_text(field: bytes) -> str:
+    """What a `.cls` says. It is empty for no label, which is also what -1 means."""
+    text = field[: 16 * _MAX_NAME].decode("utf-8-sig", errors="replace").strip()[: _MAX_NAME + 1]
+    return "" if text == "-1" else text
+
+
+def class_number(text: str) -> int:
+    return int(text) if re.fullmatch(r"[0-9]{1,9}", text) and int(text) < MAX_CLASSES else NO_LABEL
+
+
+def _is_name(text: str) -> bool:
+    is_a_line = len(text) <= _MAX_NAME and not re.search("[\x00-\x1f\ufffd]", text)
+    return is_a_line and any(map(str.isalpha, text))
+
+
+def _numbering(texts: set[str]) -> tuple[list[str], dict[str, int]]:
+    """The classes, and the number of each text that has one. Among names, a number such as 360 is one more name."""
+    numbers = {text: number for text in texts if (number := class_number(text)) != NO_LABEL}
+    names = set(filter(_is_name, texts))
+    if len(names) < len(numbers) or not names:
+        return list(map(str, range(max(numbers.values(), default=-1) + 1))), numbers
+    classes = class_order(names | set(filter(str.isdecimal, texts)))
+    if len(classes) > MAX_CLASSES:
+        raise ShardError(f"The .cls fields name {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
+    return classes, {name: number for number, name in enumerate(classes)}
+
+
+def share_classes(indexes: Iterable[Index]) -> None:
+    """Give other programs' shards one list of classes, in place of the texts that each holds."""
+    indexes = list(indexes)
+    classes, numbers = _numbering({text for index in indexes for text in index.classes["class"]})
+    lost, example = 0, ""
+    for index in indexes:
+        texts, own = index.classes["class"], index.labels["class"]
+        labels = np.array([*(numbers.get(text, NO_LABEL) for text in texts), NO_LABEL], np.int32)[own]
+        if len(unusable := own[(own != NO_LABEL) & (labels == NO_LABEL)]):
+            lost, example = lost + len(unusable), example or f"{texts[unusable[0]][:40]!r} in {index.file.name}"
+        index.classes, index.labels = {"class": classes} if classes else {}, {"class": labels}
+    if lost:
+        message = "%d sample(s) have no label, since their .cls is no class number or name like the others': %s."
+        logging.getLogger("streamvid").warning(message, lost, example)
