@@ -21,7 +21,7 @@ HEADLINE: list[Suite] = [
     *(loading.two_stream, loading.ego_chunks, loading.two_cores),
 ]
 ON_ONE_CORE: list[Suite] = [*HEADLINE, kernels.op_sizes, loading.video_kinds, sources.remote, sources.foreign]
-SPEED: list[Suite] = [*ON_ONE_CORE, commands.packing, scale.scale, commands.commands]
+SPEED: list[Suite] = [*ON_ONE_CORE, sources.hub, commands.packing, scale.scale, commands.commands]
 STUDIES: list[Suite] = [studies.operator, studies.bursts, studies.features, studies.streams_table, studies.chunks_table]
 SUITES = {suite.__name__: suite for suite in SPEED + STUDIES}
 

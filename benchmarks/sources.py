@@ -8,6 +8,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 import streamvid as sv
@@ -15,7 +16,9 @@ from benchmarks import decoders
 from benchmarks.inputs import Inputs
 from benchmarks.loading import SAMPLERS, SIZE, against_decoders, epoch, make_loader
 from benchmarks.measure import Row, race, seconds
+from tests.support.hub import REPO, serving_a_hub
 from tests.support.server import serving
+from train import synthetic
 
 
 def _serve(folder: Path, connection: Any) -> None:
@@ -44,6 +47,29 @@ def remote(inputs: Inputs) -> Iterator[Row]:
         for loader in loaders.values():
             loader.close()
     here.send(None)
+
+
+def hub(inputs: Inputs) -> Iterator[Row]:
+    """One epoch from a mock Hub that refuses requests past its quotas. It never redirects, so all of them count."""
+    clip = synthetic.moving_object(
+        rng := np.random.default_rng(0), next(iter(synthetic.MOTIONS)), 4, synthetic.texture(rng, 120, 160), 2.4
+    )
+    synthetic.encode(video := inputs.scratch / "small.avi", clip, codec="mpeg4", qmax="2")
+    with sv.ShardWriter(folder := inputs.scratch / "hub-shards", shard_bytes=50 << 20) as writer:
+        for _ in range(10_000):
+            writer.write(video.read_bytes())
+    size = sum(path.stat().st_size for path in folder.glob("*.tar"))
+    with serving_a_hub(inputs.scratch / "hub") as mock:
+        mock.redirects, _ = False, mock.commit(folder)
+        options = {"endpoint": mock.server.url, "token": False}
+        data = sv.Dataset(REPO, storage=sv.Storage(inputs.scratch / "hub-cache", retries=0, options=options))
+        with make_loader(data, sv.Clip(1), size=None, workers=2) as loader:
+            samples = sum(len(batch.sources) for batch in loader)
+    note = (
+        f"{samples:,} samples, {size / 1e6:,.0f} MB: {sum(mock.server.sent) / size:.3f} times as many bytes fetched, "
+        f"in {mock.used['resolvers']} file requests and {mock.used['api']} API calls"
+    )
+    yield Row("A shuffled epoch from a mock Hub", note=note)
 
 
 def _foreign_shard(inputs: Inputs) -> Path:

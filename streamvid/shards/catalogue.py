@@ -22,24 +22,26 @@ from streamvid.storage.retrying import RefusedError
 _CONCURRENT_SHARDS = 32
 
 
-def read_index(url: str, storage: Storage = Storage()) -> Index:
-    """One shard's index."""
+def read_index(url: str, storage: Storage = Storage(), *, set_size: int = 1) -> Index:
+    """One shard's index. `set_size` is the number of shards that are opened together."""
     file, start = storage.open_tar(url)
     if not file.size:
         raise ShardError(f"{file.name} is empty. Copy the shard again.")
     if re.match(rb"\s*<(!doctype|html)", start, re.IGNORECASE):
         raise ShardError(f"{file.name} is a web page, not a tar. Check the address, and any credentials.")
+    in_ranges = dataclasses.replace(file, fits=False) if file.limited else file
     if not fmt.has_header(start):
-        return foreign.index_shard(file)
+        # Large pieces are worth fetching for their headers only if they will still be there for the epoch.
+        will_stay = file.fits and storage.pieces.can_hold(file.size * set_size, PIECE)
+        index = foreign.index_shard(file if will_stay else in_ranges)
+        index.file = file
+        return index
     header = fmt.parse_header(start, file.name)
     if file.size != header.size:
         raise ShardError(
             f"{file.name} ends at byte {file.size:,} but its index lists {header.size:,}. Copy the shard again."
         )
-    # Opening a set should not fetch a large piece of every shard.
-    text = read_extent(
-        dataclasses.replace(file, fits=False) if file.limited else file, header.index_extent, "the index"
-    )
+    text = read_extent(in_ranges, header.index_extent, "the index")
     try:
         return Index.from_json(file, header.stamp, json.loads(text))
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
@@ -93,10 +95,10 @@ def _settle_caching(indexes: list[Index], storage: Storage) -> None:
         index.file = dataclasses.replace(index.file, fits=False)
 
 
-def _open(name: str, storage: Storage) -> Index:
-    return (
-        foreign.index_folder(name, storage) if not is_far(name) and Path(name).is_dir() else read_index(name, storage)
-    )
+def _open(name: str, storage: Storage, set_size: int) -> Index:
+    if not is_far(name) and Path(name).is_dir():
+        return foreign.index_folder(name, storage)
+    return read_index(name, storage, set_size=set_size)
 
 
 def _has_videos(folder: str) -> bool:
@@ -107,8 +109,9 @@ def _open_all(names: list[str], storage: Storage) -> list[Index]:
     indexes, copied = list[Index](), 0
     pool = ThreadPoolExecutor(_CONCURRENT_SHARDS)
     is_slow = any(is_far(name) or not name.endswith(".tar") for name in names)
+    open_one = functools.partial(_open, storage=storage, set_size=len(names))
     try:
-        for index in (pool.map if is_slow else map)(functools.partial(_open, storage=storage), names):
+        for index in (pool.map if is_slow else map)(open_one, names):
             if indexes and index.classes == indexes[0].classes:
                 index.classes = indexes[0].classes  # One copy, however many shards there are.
             indexes.append(index)

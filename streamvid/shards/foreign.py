@@ -18,7 +18,7 @@ from streamvid.shards.index import NO_LABEL, Index
 from streamvid.storage.files import Storage, StoredFile
 from streamvid.storage.window import Window
 
-_LAYOUT = 3  # Of a cached index. Raise it whenever `_scan` would give anything else.
+_LAYOUT = 4  # Of a cached index. Raise it whenever `_scan` would give anything else.
 
 
 class ForeignIndex(Index):
@@ -35,6 +35,8 @@ class _Member(NamedTuple):
 
 class _Headers(Window):
     """tarfile reads an extended header whole, however large it claims to be."""
+
+    _max_skip = 1 << 18  # Smaller videos cost less to fetch than to skip with a new request.
 
     def read(self, size: int = -1) -> bytes:
         if size > MAX_RECORD_BYTES:
@@ -62,7 +64,9 @@ def _members(file: StoredFile, notes: Counter[str]) -> Iterator[tuple[str, str, 
                 extent = Extent(member.offset_data, member.size, zlib.crc32(data))
                 yield *name, _Member(member.name, extent, class_text(data) if name[1].endswith("cls") else "")
             # tarfile takes the end of the file, or a damaged header, for the end of the archive.
-            whole = tar.offset > 0 and file.read(tar.offset, tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE)
+            end = file.read(tar.offset, 1 << 16)
+            whole = tar.offset > 0 and end.startswith(bytes(tarfile.BLOCKSIZE))
+            notes[members.JOINED] += b"ustar" in end
     except tarfile.TarError:
         whole = False
     if not whole:

@@ -14,12 +14,13 @@ from streamvid.labels.folder import is_video_field, main_video
 
 Value = TypeVar("Value")
 TEXT_FIELDS = ("cls", "json", "txt")
-NO_VIDEO, LINK, UNREAD, REPEATED = "no video", "link", "unread", "repeated"  # What `notes` count.
+NO_VIDEO, LINK, UNREAD, REPEATED, JOINED = "no video", "link", "unread", "repeated", "joined"  # What `notes` count.
 NOTES = {
     NO_VIDEO: "{:,} sample(s) or stray file(s) have no video, and are left out",
     LINK: "{:,} video(s) are only links, and are left out. Make the tar with --dereference --hard-dereference",
     UNREAD: "{:,} sample(s) hold several videos, of which only the first is read",
     REPEATED: "{:,} key(s) occur more than once. Each video has the fields that were written with it",
+    JOINED: "{:,} file(s) are several tars joined, of which only the first is read. Name each tar by itself",
 }
 
 

@@ -22,6 +22,7 @@ from streamvid.storage.window import Window
 _REMOTE_GAP = 1 << 17  # Ranges this close cost less as one request.
 _MAX_PREFETCHED = 1 << 24  # Bytes of one sample.
 _REMOTE_WHOLE = 1 << 19  # A sample up to this size comes in one request with its table, which lies behind it.
+_FIRST_USE_BLOCK = 1 << 22  # A video up to this size is fetched once for both its new table and its frames.
 _CONCURRENT_RANGES = 16
 
 
@@ -88,11 +89,11 @@ def open_sample(location: Location, make_table: Callable[[Any], bytes]) -> tuple
             location = location._replace(file=file.holding(location.video_offset, size))
         record = read_extent(location.file, table, f"the frame table of {location.source}")
     else:
-        unchecked: Any = Window(file, location.video_offset, location.video_size, 1 << 22)
-        record = file.storage.pieces.made(
-            file.key("table", VERSION, location.video_offset),
-            lambda: block_checksums(unchecked) + make_table(unchecked),
-        )
+        cache, key = file.storage.pieces, file.key("table", VERSION, location.video_offset)
+        if file.is_remote and location.video_size <= _FIRST_USE_BLOCK and not cache.has(key):
+            location = location._replace(file=file.holding(location.video_offset, location.video_size))
+        unchecked: Any = Window(location.file, location.video_offset, location.video_size, _FIRST_USE_BLOCK)
+        record = cache.made(key, lambda: block_checksums(unchecked) + make_table(unchecked))
     split = 4 * -(-location.video_size // BLOCK_BYTES)
     return Video(location, record[:split]), record[split:]
 

@@ -29,9 +29,8 @@ def make(stream: IO[bytes], name: str, cache: Cache, key: str | None, *, tar: bo
 
     def chunks() -> Iterator[bytes]:
         nonlocal size
-        for chunk in archives.expanded(
-            stream, name, 2 * cache.limit
-        ):  # The cache is full sooner, unless nothing comes.
+        # The cache is full long before this limit, unless the stream expands to nothing.
+        for chunk in archives.expanded(stream, name, 2 * cache.limit):
             if tar and not size and not archives.is_tar(chunk):
                 raise ShardError(f"{name} is not a tar. Check its name, and any credentials.")
             content.update(chunk)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -23,12 +22,8 @@ _SETTINGS = {"headers", "auth", "cookies", "params", "proxy", "ssl"}
 # fsspec takes these too, and here they have nothing to change.
 _IDLE_SETTINGS = {"client_kwargs", "encoded", "block_size", "cache_type", "trust_env", "allow_redirects", "timeout"}
 _Step = tuple[SplitResult, dict[str, str]]  # Where to ask, and with which headers.
-
-
-@functools.cache
-def _shortcuts(process: int) -> dict[object, _Step]:
-    """Where redirects have led. Going straight there halves the requests, and spares the first server's quota."""
-    return {}
+# Where redirects have led. Going straight there halves the requests, and spares the first server's quota.
+_shortcuts: dict[object, _Step] = {}
 
 
 def _may_see_credentials(first: SplitResult, url: SplitResult) -> bool:
@@ -80,7 +75,7 @@ class Http(Remote):
         self, asked: dict[str, str], *, method: str = "GET", address: str | None = None, afresh: bool = False
     ) -> Iterator[list[Reply]]:
         """The replies to a request: any redirects, and last the answer, whose body is still to be read."""
-        settings, shortcuts = self._settings(), _shortcuts(os.getpid())
+        settings = self._settings()
         first = self._first_step(address or self._address(), settings)
         key, replies = (first[0], *first[1].values()), list[Reply]()
         send = functools.partial(
@@ -91,7 +86,7 @@ class Http(Remote):
             tls=True if settings.get("ssl") is None else settings["ssl"],
         )
         try:
-            shortcut = None if afresh else shortcuts.get(key)
+            shortcut = None if afresh else _shortcuts.get(key)
             step, cookies = shortcut or first, dict[str, dict[str, str]]()
             for _ in range(_MAX_REDIRECTS + 1):
                 replies.append(reply := send(step[0], step[1] | asked))
@@ -107,12 +102,12 @@ class Http(Remote):
             else:
                 raise Refusal(f"cannot be read: its server redirects more than {_MAX_REDIRECTS} times")
             if step is first:
-                shortcuts.pop(key, None)
+                _shortcuts.pop(key, None)
             elif method == "GET":
-                shortcuts[key] = step
+                _shortcuts[key] = step
             yield replies
         except BaseException:
-            shortcuts.pop(key, None)
+            _shortcuts.pop(key, None)
             raise
         finally:
             if replies:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from braceexpand import UnbalancedBracesError, braceexpand
 
-from streamvid.errors import ShardError, require_type
+from streamvid.errors import InputTypeError, ShardError
 from streamvid.storage.files import Storage
 from streamvid.storage.names import (
     COMMAND_STARTS,
@@ -26,6 +26,7 @@ from streamvid.storage.names import (
 Patterns = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 MAX_SHARDS = 1_000_000
 _GLOB = re.compile(r"[*?[]")
+_MISTYPED = re.compile(r"\bpipe\s*:|[a-z][a-z0-9]:/", re.IGNORECASE)  # What makes a path look like more than one.
 _RANGE = re.compile(r"[<{](\d+)\.\.(\d+)[>}]")
 
 
@@ -33,7 +34,8 @@ def as_list(patterns: Patterns) -> list[str]:
     """A path object stays a path, even if its name reads as a command."""
     names = list(patterns) if isinstance(patterns, Iterable) and not isinstance(patterns, str) else [patterns]
     for name in names:
-        require_type(str | os.PathLike, "a pattern, a path or a list of these", shards=name)
+        if not isinstance(name, str | os.PathLike):  # Its value is not shown, since it may hold a token.
+            raise InputTypeError(f"shards must be a pattern, a path or a list of these, not {type(name).__name__}.")
     return [name if isinstance(name, str) else _as_path(os.fspath(name)) for name in names]
 
 
@@ -70,7 +72,8 @@ def _alternatives(pattern: str) -> list[str]:
     first, *others = rest.split("::")
     parts = [folder + first]
     for other in others:
-        is_open = (is_url(parts[-1]) or parts[-1].startswith(COMMAND_STARTS)) and not names_a_tar(parts[-1].rstrip("}"))
+        last = split_query(parts[-1])[0] if is_url(parts[-1]) and names_a_tar(other.rstrip("}")) else parts[-1]
+        is_open = (is_url(last) or last.startswith(COMMAND_STARTS)) and not names_a_tar(last.rstrip("}"))
         if is_open and not is_url(other) and not other.startswith(COMMAND_STARTS):
             parts[-1] += f"::{other}"
         else:
@@ -96,6 +99,11 @@ def _expand_ranges(pattern: str) -> Iterator[str]:
             yield from map(Command, expand_braces(Command(part)))
         else:
             folder, rest = _literal_start(re.sub(r"^file:(?!//)", "", part))
+            if not is_url(rest) and _MISTYPED.search(rest):
+                raise ShardError(
+                    "A pattern of shards does not exist as a path, and is not shown since it may hold a token. "
+                    "A command must be a str that starts with pipe:, and a URL one that starts as https:// does."
+                )
             yield from (folder + name for name in expand_braces(rest))
 
 

@@ -10,6 +10,8 @@ _REMOTE_READ_AHEAD = 1 << 20
 class Window(io.RawIOBase):
     """`size` bytes of a StoredFile from `offset` on, as a seekable file. It fetches whole blocks."""
 
+    _max_skip = 0  # Reading is sequential if it goes on within so many bytes of the last fetch.
+
     def __init__(self, file: StoredFile, offset: int, size: int, block: int) -> None:
         self.file, self.offset, self.size, self._block = file, offset, size, block
         self._position = 0
@@ -49,7 +51,8 @@ class Window(io.RawIOBase):
                 break
         else:
             # A demuxer's small reads would each cost a round trip.
-            ahead = _REMOTE_READ_AHEAD if self.file.is_remote and start == self._last[0] + len(self._last[1]) else 0
+            goes_on = abs(start - self._last[0] - len(self._last[1])) <= self._max_skip
+            ahead = _REMOTE_READ_AHEAD if self.file.is_remote and goes_on else 0
             first, data = self._last = self.fetch(start, max(stop, start + ahead))
         self._position = stop
         return data[start - first : stop - first]

@@ -134,7 +134,7 @@ def test_nothing_shown_or_saved_holds_the_command(tmp_path, caplog):
         f"pipe:T=hunter2 cat {tmp_path}/ucf/{{train,other}}-0.tar", storage=sv.Storage(tmp_path / "cache")
     )
     saved = [(path, path.read_bytes()) for path in (tmp_path / "cache").rglob("*") if path.is_file()]
-    assert data.splits == {"train": 1, "other_0": 1}
+    assert data.splits == {"train": 1, "other": 1}
     assert "hunter2" not in str([data, data.location(0), data.location(0).name, data.describe(0), saved, caplog.text])
 
 
