@@ -1,33 +1,44 @@
-"""Single HTTP requests over kept connections, with their URLs exactly as given."""
+"""Single HTTP requests over kept connections, with their URLs exactly as given.
+
+They are made with `http.client`. The libraries above it requote URLs, which breaks signatures, and log them. They also
+take more processor time for each request, which is taken from decoding.
+"""
 
 import base64
+import contextlib
 import functools
 import os
 import re
 import ssl
 import urllib.request
 from collections.abc import Mapping
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-import urllib3
-from urllib3.connection import HTTPConnection, HTTPSConnection
+from streamvid.storage.retrying import Refusal
 
-Reply = urllib3.BaseHTTPResponse
-_TARGET = "streamvid-target"
 _KEPT_CONNECTIONS = 256  # For each host.
+_MAX_DRAINED = 1 << 12
 
 
-class _Verbatim(HTTPConnection):
-    """urllib3 would requote the URL, which breaks a signature, and log it. So it travels among the headers."""
+class Reply(HTTPResponse):
+    connection: HTTPConnection
+    idle: list[HTTPConnection]
 
-    def request(self, method: str, url: str, body: Any = None, headers: Any = None, **options: Any) -> None:
-        headers = dict(headers)
-        super().request(method, headers.pop(_TARGET), body, headers, **options)
-
-
-class _VerbatimTLS(_Verbatim, HTTPSConnection):
-    pass
+    def release(self) -> None:
+        """Keep the connection if little is left to read, and otherwise hang up."""
+        if self.closed:
+            return
+        if self.length is not None and self.length <= _MAX_DRAINED:
+            with contextlib.suppress(OSError, HTTPException):
+                self.read()
+        is_reusable = self.isclosed() and not self.length and not self.will_close
+        self.close()
+        if is_reusable and len(self.idle) < _KEPT_CONNECTIONS:
+            self.idle.append(self.connection)
+        else:
+            self.connection.close()
 
 
 def basic_auth(user: str, password: str) -> str:
@@ -38,32 +49,6 @@ def login_of(url: SplitResult) -> str | None:
     return None if url.username is None else basic_auth(unquote(url.username), unquote(url.password or ""))
 
 
-@functools.cache
-def _pool(process: int, origin: str, proxy: str | None, tls: ssl.SSLContext | bool) -> Any:
-    """A forked process makes its own. Closing its copies of the parent's plain sockets does them no harm."""
-    options: dict[str, Any] = {"maxsize": _KEPT_CONNECTIONS}
-    if origin.startswith("https:") and tls is False:
-        options["cert_reqs"] = "CERT_NONE"
-    elif origin.startswith("https:"):  # One context, since loading the certificates is slow.
-        options["ssl_context"] = ssl.create_default_context() if tls is True else tls
-    if proxy:
-        login = login_of(parts := urlsplit(proxy if "://" in proxy else f"http://{proxy}"))
-        headers = {"Proxy-Authorization": login} if login else {}
-        manager: Any = urllib3.ProxyManager(origin_of(parts), proxy_headers=headers, **options)
-    else:
-        manager = urllib3.PoolManager(**options)
-    pool = manager.connection_from_url(origin)
-    pool.ConnectionCls = _VerbatimTLS if pool.scheme == "https" else _Verbatim
-    return pool
-
-
-@functools.lru_cache(maxsize=256)
-def _proxy_for(origin: str, *variables: str | None) -> str | None:
-    """Cached by the variables that decide it, since the look-up costs as much as a request."""
-    scheme, _, host = origin.partition("://")
-    return None if urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(scheme)
-
-
 def origin_of(url: SplitResult) -> str:
     return f"{url.scheme}://{url.netloc.rpartition('@')[2].lower()}"
 
@@ -71,6 +56,66 @@ def origin_of(url: SplitResult) -> str:
 def escaped(text: str) -> str:
     """With what no request may hold, such as a space, escaped. All else stays, escapes included."""
     return re.sub(r"[^!-~]+|%(?![0-9a-fA-F]{2})", lambda found: quote(found[0], errors="surrogateescape"), text)
+
+
+@functools.cache
+def _context(*, verify: bool) -> ssl.SSLContext:
+    """Made once, since loading the certificates is slow."""
+    context = ssl.create_default_context()
+    if not verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+class _Route:
+    """The way to one server, and the connections to it that are free."""
+
+    def __init__(self, origin: str, proxy: str | None, tls: ssl.SSLContext | bool, timeout_seconds: float) -> None:
+        scheme, _, self._host = origin.partition("://")
+        self._timeout, self._idle = timeout_seconds, list[HTTPConnection]()
+        self._context = None if scheme == "http" else _context(verify=tls) if isinstance(tls, bool) else tls
+        self._proxy, self._for_proxy = "", dict[str, str]()
+        if not proxy and not urllib.request.proxy_bypass(self._host):
+            proxy = urllib.request.getproxies().get(scheme)
+        if proxy:
+            if (parts := urlsplit(proxy if "://" in proxy else f"http://{proxy}")).scheme != "http":
+                raise Refusal("cannot be read through its proxy, whose address must start with http://")
+            self._proxy = parts.netloc.rpartition("@")[2] + (":80" if parts.port is None else "")
+            self._for_proxy = {"Proxy-Authorization": login} if (login := login_of(parts)) else {}
+
+    def _connection(self) -> HTTPConnection:
+        if self._context is None:
+            connection = HTTPConnection(self._proxy or self._host, timeout=self._timeout)
+        else:
+            connection = HTTPSConnection(self._proxy or self._host, timeout=self._timeout, context=self._context)
+            if self._proxy:
+                connection.set_tunnel(self._host, headers=self._for_proxy)
+        connection.response_class = Reply
+        return connection
+
+    def _over(self, connection: HTTPConnection, method: str, target: str, headers: Mapping[str, str]) -> Reply:
+        try:
+            connection.request(method, target, headers=headers)
+            reply: Any = connection.getresponse()
+        except BaseException:
+            connection.close()
+            raise
+        reply.connection, reply.idle = connection, self._idle
+        return reply
+
+    def send(self, method: str, target: str, headers: Mapping[str, str]) -> Reply:
+        if self._proxy and self._context is None:
+            target, headers = f"http://{self._host}{target}", {**headers, **self._for_proxy}
+        # There may be no free connection, or the server may have closed it.
+        with contextlib.suppress(IndexError, ConnectionError, ssl.SSLError):
+            return self._over(self._idle.pop(), method, target, headers)
+        return self._over(self._connection(), method, target, headers)
+
+
+@functools.cache
+def _route(process: int, variables: tuple[str | None, ...], *way: Any) -> _Route:
+    """A forked process makes its own, and never closes its parent's. `variables` are those that choose a proxy."""
+    return _Route(*way)
 
 
 def send(
@@ -83,26 +128,7 @@ def send(
     tls: ssl.SSLContext | bool,
 ) -> Reply:
     """A reply whose body is still to be read. Nothing is retried, followed or decoded."""
-    origin, names = origin_of(url), (f"{url.scheme}_proxy", "no_proxy")
-    proxy = proxy or _proxy_for(origin, *map(os.environ.get, (*names, *map(str.upper, names))))
-    target = escaped((url.path or "/") + (url.query and f"?{url.query}"))
-    is_relayed = proxy and url.scheme == "http"
-    return _pool(os.getpid(), origin, proxy, tls).urlopen(
-        method,
-        origin if is_relayed else "/",
-        headers={**headers, _TARGET: origin + target if is_relayed else target},
-        retries=False,
-        redirect=False,
-        assert_same_host=False,
-        timeout=timeout_seconds,
-        preload_content=False,
-        decode_content=False,
-    )
-
-
-def release(reply: Reply) -> None:
-    """Keep the connection if little is left to read, and otherwise hang up."""
-    if not reply.closed and reply.length_remaining is not None and reply.length_remaining <= 1 << 12:
-        reply.drain_conn()
-    reply.close()
-    reply.release_conn()
+    names = f"{url.scheme}_proxy", "no_proxy"
+    variables = tuple(map(os.environ.get, (*names, *map(str.upper, names))))
+    route = _route(os.getpid(), variables, origin_of(url), proxy, tls, timeout_seconds)
+    return route.send(method, escaped((url.path or "/") + (url.query and f"?{url.query}")), headers)

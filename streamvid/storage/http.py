@@ -3,11 +3,12 @@
 import contextlib
 import functools
 import re
+import ssl
+import zlib
 from collections.abc import Iterator
+from http.client import InvalidURL
 from typing import Any
 from urllib.parse import SplitResult, urlencode, urljoin, urlsplit
-
-import urllib3
 
 from streamvid.errors import InputError
 from streamvid.storage import connections
@@ -15,7 +16,7 @@ from streamvid.storage.connections import Reply, origin_of
 from streamvid.storage.remote import START_BYTES, Facts, RangeIgnored, Read, Remote
 from streamvid.storage.retrying import Fault, Refusal, status_fault
 
-_MAX_REDIRECTS = 10
+_REDIRECTS, _MAX_REDIRECTS = (301, 302, 303, 307, 308), 10
 _PLAIN_HEADERS = {"user-agent": "streamvid", "accept": "*/*", "accept-encoding": "identity"}
 _QUOTA_HEADERS = ("ratelimit", "ratelimit-policy", "ratelimit-limit", "x-ratelimit-limit", "x-ratelimit-remaining")
 _SETTINGS = {"headers", "auth", "cookies", "params", "proxy", "ssl"}
@@ -44,6 +45,27 @@ def _is_encoded(reply: Reply) -> bool:
 def _length(reply: Reply) -> int | None:
     text = reply.headers.get("content-length", "")
     return int(text) if text.isdecimal() else None
+
+
+def _more(reply: Reply, size: int) -> bytes:
+    if not (data := reply.read(size)) and reply.length:
+        raise Fault("a reply that was cut short")
+    return data
+
+
+def _inflating(read: Read) -> Read:
+    inflater = zlib.decompressobj()
+
+    def inflated(size: int) -> bytes:
+        while not inflater.eof:
+            taken = inflater.unconsumed_tail or read(size)
+            if data := inflater.decompress(taken, size):
+                return data
+            if not taken and not inflater.eof:
+                raise Fault("a reply that was cut short")
+        return b""
+
+    return inflated
 
 
 class Http(Remote):
@@ -92,10 +114,10 @@ class Http(Remote):
                 replies.append(reply := send(step[0], step[1] | asked))
                 if reply.status in (200, 206, 416):
                     break
-                connections.release(reply)
+                reply.release()
                 if shortcut and reply.status < 500 and reply.status != 429:  # Its signature may have run out.
                     step, shortcut = first, None
-                elif location := reply.get_redirect_location():
+                elif reply.status in _REDIRECTS and (location := reply.headers.get("location")):
                     step = self._redirected(first, step[0], location, reply, cookies)
                 else:
                     raise self._refused(reply)
@@ -111,14 +133,14 @@ class Http(Remote):
             raise
         finally:
             if replies:
-                connections.release(replies[-1])
+                replies[-1].release()
 
     @staticmethod
     def _redirected(
         first: _Step, source: SplitResult, location: str, reply: Reply, cookies: dict[str, dict[str, str]]
     ) -> _Step:
         """The next step. `cookies` gathers what each host on the way has set, for that host."""
-        for cookie in reply.headers.getlist("set-cookie"):
+        for cookie in reply.headers.get_all("set-cookie", []):
             cookies.setdefault(origin_of(source), {})[cookie.partition("=")[0]] = cookie.partition(";")[0]
         location = location.encode("latin-1").decode(errors="surrogateescape")
         url = urlsplit(location if re.match("https?://", location) else urljoin(source.geturl(), location))
@@ -130,15 +152,13 @@ class Http(Remote):
         return url, headers
 
     def _refused(self, reply: Reply) -> Fault:
-        return status_fault(reply.status, reply.headers)
+        return status_fault(reply.status, dict(reply.headers.items()))
 
     def _fault(self, error: Exception) -> Fault:
-        if isinstance(error, urllib3.exceptions.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
+        if isinstance(error, ssl.SSLCertVerificationError):
             return Refusal("cannot be read: its server's certificate is not trusted. Name yours in SSL_CERT_FILE")
-        if isinstance(error, ValueError | TypeError):
+        if isinstance(error, ValueError | TypeError | InvalidURL):
             return Refusal("cannot be asked for: its URL, or one of the options, is not valid")
-        if isinstance(error, urllib3.exceptions.ProtocolError) and isinstance(error.args[-1], Exception):
-            error = error.args[-1]
         return super()._fault(error)
 
     def _facts(self) -> Facts:
@@ -173,16 +193,15 @@ class Http(Remote):
                 position += passed
             if position != start:
                 raise Fault("another range than was asked for")
-            # Reading to the end spares a copy.
-            return reply.read() if reply.length_remaining == stop - start else reply.read(stop - start)
+            return reply.read(stop - start)
 
     @contextlib.contextmanager
     def _stream(self) -> Iterator[Read]:
         with self._asking({}) as replies:
             reply = replies[-1]
             if reply.status == 200:
-                # gzip is left for the caller, who knows it by its first bytes, and limits how far it expands.
-                decode = _is_encoded(reply) and "gzip" not in reply.headers["content-encoding"].lower()
-                yield functools.partial(reply.read, decode_content=decode)
+                # Other encodings are left for the caller, who knows them by their first bytes.
+                read = functools.partial(_more, reply)
+                yield _inflating(read) if reply.headers.get("content-encoding", "").lower() == "deflate" else read
                 return
         raise Refusal(f"cannot be read: its server answers a request for all of it with HTTP {reply.status}")

@@ -87,7 +87,7 @@ class Hub(Http):
     def _page(self, address: str) -> tuple[Any, str | None]:
         """A reply of the API, and the address of its next page."""
         with self._asking({}, address=address, afresh=True) as replies:
-            text = replies[-1].read(_MAX_REPLY_BYTES, decode_content=True)
+            text = replies[-1].read(_MAX_REPLY_BYTES)
         link = re.search(r'<([^>]*)>;\s*rel="?next', replies[-1].headers.get("link", ""))
         try:
             return json.loads(text), link and urljoin(address, link[1])

@@ -32,7 +32,7 @@ def server(shards):
 
 
 @pytest.mark.parametrize("ranges", [True, False])
-@pytest.mark.parametrize("habit", ["", "gzip", "chunked", "short", "star", "wide"])
+@pytest.mark.parametrize("habit", ["", "gzip", "deflate", "chunked", "short", "star", "wide"])
 def test_odd_servers_give_the_same_pixels_with_no_retry(server, expected, habit, ranges):
     server.ranges, server.fault = ranges, lambda: habit
     server.answer = lambda request: Answer(200) if request.method == "HEAD" else None  # Of length 0.
@@ -119,8 +119,7 @@ def test_certificates_are_checked(shards, expected, tmp_path, pauses):
         with pytest.raises(sv.ShardError, match="certificate is not trusted"):
             sv.Dataset(url)
         for trust in ssl.create_default_context(cafile=pem), False:
-            with pytest.warns() if trust is False else threading.Lock():
-                assert pixels(sv.Dataset(url, storage=sv.Storage(options={"ssl": trust}))) == expected
+            assert pixels(sv.Dataset(url, storage=sv.Storage(options={"ssl": trust}))) == expected
         server.shutdown()
     assert not pauses
 

@@ -5,6 +5,7 @@ import gzip
 import re
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -33,7 +34,8 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder, self.ranges, self.delay_seconds = folder, ranges, delay_seconds
         # Names each request's fault: "drop", "503", "cut", "short", "stall", or "" for none. Or an odd habit:
-        # "whole" ignores the range, "gzip" compresses, "chunked" gives no length, "star" no total, and "wide" more.
+        # "whole" ignores the range, "gzip" and "deflate" compress, "chunked" gives no length, "star" no total,
+        # and "wide" more.
         self.fault: Callable[[], str] = str
         self.answer: Callable[[Request], Answer | None] = lambda _: None
         self.requests: list[Request] = []
@@ -83,10 +85,10 @@ class _Handler(BaseHTTPRequestHandler):
             stop = (start + stop + 1) // 2 if fault == "short" else stop
             start, stop = (start // 4096 * 4096, size) if fault == "wide" else (start, stop)
             headers["Content-Range"] = f"bytes {start}-{stop - 1}/{'*' if fault == 'star' else size}"
-        if fault in ("gzip", "chunked"):
+        if fault in ("gzip", "deflate", "chunked"):
             body = path.read_bytes()[start:stop]
-            if fault == "gzip":
-                body, headers["Content-Encoding"] = gzip.compress(body, 1), "gzip"
+            if fault != "chunked":
+                body, headers["Content-Encoding"] = (gzip if fault == "gzip" else zlib).compress(body, 1), fault
             self._send(206 if asked else 200, headers | {"Transfer-Encoding": "chunked"})
             if self.command == "GET":
                 self.server.sent.append(len(body))
