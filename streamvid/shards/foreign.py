@@ -65,7 +65,9 @@ def _members(file: StoredFile, notes: Counter[str]) -> Iterator[tuple[str, str, 
                 yield *name, _Member(member.name, extent, class_text(data) if name[1].endswith("cls") else "")
             # tarfile takes the end of the file, or a damaged header, for the end of the archive.
             end = file.read(tar.offset, 1 << 16)
-            whole = tar.offset > 0 and end.startswith(bytes(tarfile.BLOCKSIZE))
+            # A larger file of zeros is a copy that never began.
+            notes[members.EMPTY] += (is_empty := file.size <= tarfile.RECORDSIZE and end == bytes(file.size))
+            whole = (tar.offset > 0 or is_empty) and end.startswith(bytes(tarfile.BLOCKSIZE))
             notes[members.JOINED] += b"ustar" in end
     except tarfile.TarError:
         whole = False
@@ -76,7 +78,8 @@ def _members(file: StoredFile, notes: Counter[str]) -> Iterator[tuple[str, str, 
 def _row(sample: members.Sample[_Member]) -> dict[str, Any]:
     extents = {field: member.extent for field, member in sample.fields.items() if _is_read(field, member.extent.size)}
     # This stands in the dataset's fingerprint, so saved states depend on its every byte.
-    identity = ascii((sample.key, json.dumps({field: at for field, at in extents.items() if members.is_text(field)})))
+    texts = {field: one.extent for field, one in (sample.merged or sample.fields).items() if members.is_text(field)}
+    identity = ascii((sample.key, json.dumps(texts)))
     own = {sample.own(field): at for field, at in extents.items() if field.startswith(sample.rest_of_key)}
     video = sample.fields[sample.video]
     return {

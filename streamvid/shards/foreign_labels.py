@@ -17,11 +17,12 @@ _MAX_NAME = 256
 def class_text(field: bytes) -> str:
     """What a `.cls` says. It is empty for no label, which is also what -1 means."""
     text = field[: 16 * _MAX_NAME].decode("utf-8-sig", errors="replace").strip()[: _MAX_NAME + 1]
-    return "" if text == "-1" else text
+    return "" if text in ("-1", "-1.0", "nan") else text
 
 
 def class_number(text: str) -> int:
-    return int(text) if re.fullmatch(r"[0-9]{1,9}", text) and int(text) < MAX_CLASSES else NO_LABEL
+    found = re.fullmatch(r"\+?([0-9]{1,9})(\.0*)?", text)  # A column with gaps comes out of pandas as 3.0.
+    return int(found[1]) if found and int(found[1]) < MAX_CLASSES else NO_LABEL
 
 
 def _is_name(text: str) -> bool:

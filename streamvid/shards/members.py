@@ -14,9 +14,10 @@ from streamvid.labels.folder import is_video_field, main_video
 
 Value = TypeVar("Value")
 TEXT_FIELDS = ("cls", "json", "txt")
-NO_VIDEO, LINK, UNREAD, REPEATED, JOINED = "no video", "link", "unread", "repeated", "joined"  # What `notes` count.
-NOTES = {
+NO_VIDEO, EMPTY, LINK, UNREAD, REPEATED, JOINED = "no video", "empty", "link", "unread", "repeated", "joined"
+NOTES = {  # What `notes` count.
     NO_VIDEO: "{:,} sample(s) or stray file(s) have no video, and are left out",
+    EMPTY: "{:,} tar(s) hold nothing, and are left out",
     LINK: "{:,} video(s) are only links, and are left out. Make the tar with --dereference --hard-dereference",
     UNREAD: "{:,} sample(s) hold several videos, of which only the first is read",
     REPEATED: "{:,} key(s) occur more than once. Each video has the fields that were written with it",
@@ -29,6 +30,7 @@ class Sample(NamedTuple, Generic[Value]):
     fields: dict[str, Value]  # By the rest of their names.
     video: str  # Its field.
     rest_of_key: str  # Such as "5_20.5." in `yt_10.5_20.5.mp4`. The sample's own fields start with it.
+    merged: dict[str, Value] | None = None  # If no other video shares the key, the last of each of the key's fields.
 
     def own(self, field: str) -> str:
         """A field's name without the rest of the key."""
@@ -80,15 +82,15 @@ def _by_whole_name(members: list[tuple[str, Value]]) -> dict[str, list[tuple[str
 
 
 def _by_occurrence(members: list[tuple[str, Value]]) -> list[dict[str, Value]]:
-    """One set of fields for each time that a video's name occurs."""
+    """One set of fields for each time that a key was written, with or without a video."""
+    if len(fields := dict(members)) == len(members):
+        return [fields]
     counts = Counter(field for field, _ in members)
     videos = [field for field, _ in members if is_video_field(field)]
     times = max(map(counts.__getitem__, videos), default=1)
     slots = {field: field for field in counts}
     if times == 1 and len(videos) == max(counts.values()) > 1:  # As in `a.mp4 a.cls a.webm a.cls`.
         times, slots = len(videos), slots | dict.fromkeys(videos, videos[0])
-    if times == 1:
-        return [dict(members)]  # As when a tar is unpacked, a later member replaces an earlier one.
     is_even = set(Counter(slots[field] for field, _ in members).values()) == {times}
     samples: list[dict[str, Value]] = [{}]
     last: dict[str, int] = {}  # The sample that each slot was last filled in.
@@ -105,7 +107,9 @@ def samples_of_key(key: str, members: list[tuple[str, Value]], notes: Counter[st
     groups = _by_whole_name(members)
     for group in (groups or {"": members}).values():
         notes[REPEATED] += len(dict(group)) < len(group)
-        for fields in _by_occurrence(group):
+        occurrences = _by_occurrence(group)
+        merged = dict(group) if sum(main_video(fields) is not None for fields in occurrences) == 1 else None
+        for fields in occurrences:
             if (video := main_video(fields)) is None:
                 notes[NO_VIDEO] += 1
                 continue
@@ -115,7 +119,7 @@ def samples_of_key(key: str, members: list[tuple[str, Value]], notes: Counter[st
                 others = {_middle(field) for field in fields if not field.startswith(middle)}
                 videos = {_middle(field) for field in fields if is_video_field(field)}
                 notes[NO_VIDEO] += sum(not _is_word(other) for other in others - videos)
-            yield Sample(key, fields, video, middle if groups or not _is_word(middle) else "")
+            yield Sample(key, fields, video, middle if groups or not _is_word(middle) else "", merged)
 
 
 def samples_of(members: Iterable[tuple[str, str, Value]], notes: Counter[str]) -> Iterator[Sample[Value]]:
@@ -123,6 +127,8 @@ def samples_of(members: Iterable[tuple[str, str, Value]], notes: Counter[str]) -
     runs = [(key, [member[1:] for member in run]) for key, run in itertools.groupby(members, lambda member: member[0])]
     # Where a tar is not sorted, a video's fields lie apart from it.
     scattered = {key for key, run in runs if main_video(dict(run)) is None}
+    if scattered:  # With dots in its key, they may also lie beside another video.
+        scattered |= {key for key, run in runs if any("." in field for field, _ in run)}
     gathered: dict[str | int, tuple[str, list[tuple[str, Value]]]] = {}
     for number, (key, run) in enumerate(runs):
         gathered.setdefault(key if key in scattered else number, (key, []))[1].extend(run)

@@ -125,7 +125,9 @@ class Hub(Http):
 
         place = _place(self.url)
         folder = re.split(r"[*?[]", place.path)[0].rpartition("/")[0]
-        files = self._files_in(folder, recursive=re.search(r"/|\*\*", place.path[len(folder) + 1 :]) is not None)
+        files = self._files_in(
+            folder, recursive=re.search(r"/|\*\*", place.path[len(folder) :].lstrip("/")) is not None
+        )
         matches = filter(re.compile(glob_translate(place.path)).match, files)
         return [self.url.removesuffix(place.path) + path for path in matches]
 

@@ -14,6 +14,7 @@ from streamvid.errors import InputTypeError, ShardError
 from streamvid.storage.files import Storage
 from streamvid.storage.names import (
     COMMAND_STARTS,
+    TAR_ENDING,
     Command,
     Name,
     is_http,
@@ -141,7 +142,7 @@ def _listed(pattern: str, storage: Storage) -> list[Name]:
 
 def _remote(name: str, storage: Storage) -> list[Name]:
     place, query = split_query(name)
-    if is_http(name) and ("*" in place or (place.endswith("/") and not query)):
+    if is_http(name) and ("*" in place or (place.endswith("/") and not query) or re.search(rf"\?{TAR_ENDING}$", name)):
         raise ShardError(
             f"{public_name(name)} cannot be listed, since HTTP has no folders. Name its shards, as in <000..099>.tar"
         )

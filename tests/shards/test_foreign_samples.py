@@ -36,6 +36,10 @@ def found(data):
     ("a.cls=0 a.mp4 a.cls=1 a.mp4", "a.mp4=0 a.mp4=1", "more than once"),
     ("a.mp4 a.mp4 a.cls=0 a.cls=1", "a.mp4=0 a.mp4=1", "more than once"),
     ("a.mp4 a.cls=0 a.mp4", "a.mp4=0 a.mp4=", "more than once"),
+    ("a.mp4 a.cls=0 a.cls=1", "a.mp4=0", "1 sample(s) or stray"),
+    ("a.cls=0 a.json a.cls=1 a.json a.mp4 a.cls=2 a.json", "a.mp4=1", "2 sample(s) or stray"),
+    ("y.0.mp4 b.mp4 y.5.mp4 y.5.cls=1 y.0.cls=0 b.cls=2", "y.0.mp4=0 y.5.mp4=1 b.mp4=2", ""),
+    ("a.mp4 a.cls=1.0 b.mp4 b.cls=+2 c.mp4 c.cls=nan", "a.mp4=1 b.mp4=2 c.mp4=", ""),
     ("a.mp4 a.cls=0 a.webm a.cls=1", "a.mp4=0 a.webm=1", "more than once"),
     ("a.mp4 a.cls=0 b.mp4 a.mp4 a.cls=1", "a.mp4=0 b.mp4= a.mp4=1", ""),
     ("a.mp4 b.mp4 b.cls=1 a.cls=0", "a.mp4=0 b.mp4=1", ""),
@@ -52,12 +56,10 @@ def found(data):
      "2 sample(s) have no label"),
 ])  # fmt: skip
 def test_each_video_gets_its_own_label_and_omissions_are_counted(tmp_path, caplog, listing, samples, warning):
-    for _ in range(2):  # The second time, from the cached index.
+    opened(tmp_path, listing)
+    for cache in tmp_path / "new", None:  # The second has the index already.
         caplog.clear()
-        assert (
-            found(sv.Dataset(tmp_path / "0.tar") if (tmp_path / "0.tar").exists() else opened(tmp_path, listing))
-            == samples
-        )
+        assert found(sv.Dataset(tmp_path / "0.tar", storage=sv.Storage(cache))) == samples
         assert warning in caplog.text and bool(warning) == bool(caplog.text)
 
 
@@ -84,6 +86,21 @@ def test_a_shard_of_failed_downloads_is_left_out_of_a_set(tmp_path, caplog):
         opened(tmp_path, "a.json b.json")
     opened(tmp_path, "c.mp4 d.json", "1.tar")
     assert len(sv.Dataset(tmp_path)) == 1 and "and 1 other shard(s), 3 sample(s)" in caplog.text
+
+
+def test_an_empty_tar_is_left_out_and_a_file_of_zeros_is_not(tmp_path, caplog):
+    opened(tmp_path, "a.mp4")
+    write_tar(tmp_path / "1.tar", [])
+    assert len(sv.Dataset(tmp_path)) == 1 and "1 tar(s) hold nothing" in caplog.text
+    (tmp_path / "1.tar").write_bytes(bytes(1 << 15))
+    with pytest.raises(sv.ShardError, match="damaged"):
+        sv.Dataset(tmp_path)
+
+
+def test_joined_tars_are_told_of(tmp_path, caplog):
+    opened(tmp_path, "a.mp4")
+    (tmp_path / "1.tar").write_bytes((tmp_path / "0.tar").read_bytes() * 2)
+    assert len(sv.Dataset(tmp_path / "1.tar")) == 1 and "several tars joined" in caplog.text
 
 
 def test_shards_that_always_opened_keep_their_fingerprint(tmp_path):

@@ -4,6 +4,7 @@ import itertools
 import logging
 import os
 import shutil
+import socket
 import ssl
 import subprocess
 import sys
@@ -199,10 +200,40 @@ def test_a_server_that_limits_requests_is_asked_for_large_pieces(server, shards,
     assert pixels(remote) == expected and len(server.requests) <= 4
 
 
-@pytest.mark.parametrize("ending", ["/", "/*.tar"])
+@pytest.mark.parametrize("ending", ["/", "/*.tar", "/00?.tar"])
 def test_an_http_folder_is_not_called_empty(server, ending):
     with pytest.raises(sv.ShardError, match="HTTP has no folders"):
         sv.Dataset(server.url + ending)
+
+
+def test_another_programs_shard_is_walked_in_few_requests_and_each_video_fetched_once(clips, tmp_path):
+    video = next(clips.glob("*/*")).read_bytes()
+    write_tar(tmp_path / "small.tar", [(f"{number}.mp4", bytes(40_000)) for number in range(100)])
+    write_tar(tmp_path / "one.tar", [("a.mp4", video)])
+    with serving(tmp_path) as server:
+        assert len(sv.Dataset(server.url + "/small.tar")) == 100 and len(server.sent) < 10
+        remote = sv.Dataset(server.url + "/one.tar")
+        server.sent.clear()
+        assert pixels(remote) == pixels(sv.Dataset(tmp_path / "one.tar")) and server.sent == [len(video)]
+
+
+def test_connections_are_kept_and_one_that_the_server_closed_costs_no_retry(server, monkeypatch):
+    accepted, accept = [], server.get_request
+    monkeypatch.setattr(server, "get_request", lambda: accepted.append(pair := accept()) or pair)
+    file = sv.Storage(retries=0).open(server.url + "/000.tar")
+    start = file.read(0, 9000)
+    assert len(accepted) == 1
+    accepted[0][0].shutdown(socket.SHUT_RDWR)
+    assert file.read(0, 9000) == start and len(accepted) == 2
+
+
+def test_https_asks_a_proxy_for_a_tunnel(server):
+    options = {"proxy": server.url.replace("//", "//me:pw@")}
+    server.answer, host = lambda _: Answer(407), server.url.removeprefix("http://")
+    with pytest.raises(sv.ShardError, match="1 tries failed"):
+        sv.Dataset(f"https://{host}/000.tar", storage=sv.Storage(retries=0, options=options))
+    ((method, target, headers),) = server.requests
+    assert (method, target, headers["proxy-authorization"]) == ("CONNECT", host, "Basic bWU6cHc=")
 
 
 def test_a_split_file_that_cannot_be_reached_is_told_of(tmp_path, pauses, caplog):

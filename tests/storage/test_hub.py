@@ -65,7 +65,18 @@ def test_a_set_too_large_for_the_cache_is_read_by_the_sample(hub, shards, expect
     hub.commit(shards)
     size = sum(path.stat().st_size for path in shards.iterdir())
     assert pixels(sv.Dataset(REPO, storage=sv.Storage(tmp_path / "cache", size // 2))) == expected
-    assert fetched(hub) <= 1.2 * size and hub.used["resolvers"] == 4 and "limits requests" in caplog.text
+    assert fetched(hub) <= 1.2 * size and "limits requests" in caplog.text
+    assert pixels(sv.Dataset(REPO, storage=sv.Storage(tmp_path / "cache", size // 2)), workers=1) == expected
+    assert hub.used["resolvers"] == 8  # One for each shard that is opened, since its redirect is remembered.
+
+
+@pytest.mark.parametrize(("cache_bytes", "share"), [(10**9, 1.01), (8 << 20, 0.35)])
+def test_other_programs_shards_are_fetched_at_opening_only_if_they_can_stay(hub, tmp_path, cache_bytes, share):
+    for number in range(4):
+        write_tar(tmp_path / f"repo/data/{number}.tar", [(f"{key}.mp4", bytes(1 << 21)) for key in "ab"])
+    hub.commit(tmp_path / "repo")
+    data = sv.Dataset(f"{REPO}/**", storage=sv.Storage(tmp_path / "cache", cache_bytes))
+    assert len(data) == 8 and fetched(hub) < share * (16 << 20)
 
 
 def test_a_commit_renews_what_it_changed_and_no_open_dataset(hub, clips, tmp_path):

@@ -72,7 +72,7 @@ def test_webdatasets_forms_give_the_same_pixels(shards, expected, tmp_path, monk
 
 @given(
     st.lists(
-        st.sampled_from(["no/a.tar", "no/{1..2}.tar", "pipe:cat {a,b}.tar", "http://[::1]/a.tar", "pipe:get 1"]),
+        st.sampled_from(["no/a.tar", "no/{1..2}.tar", "pipe:cat {a,b}.tar", "http://[::1]/a.tar?k=1", "pipe:get 1"]),
         min_size=1,
         max_size=4,
     )
@@ -124,6 +124,16 @@ def test_a_bad_command_is_told_of_without_its_words(shards, capfd, caplog, comma
     with pytest.raises(sv.ShardError, match=cause) as caught:
         sv.Dataset(pattern, storage=storage)
     assert "hunter2" not in str([traceback.format_exception(caught.value), capfd.readouterr(), caplog.text])
+
+
+@pytest.mark.parametrize("pattern", [
+    " pipe:get hunter2", "PIPE:get hunter2", "get hunter2 http://127.0.0.1/0.tar", Path("pipe:get hunter2"),
+    Path("http://127.0.0.1/0.tar?key=hunter2"), [["pipe:get hunter2"]],
+])  # fmt: skip
+def test_a_mistyped_command_is_not_shown(pattern):
+    with pytest.raises(sv.StreamvidError, match="must be a") as caught:
+        sv.Dataset(pattern)
+    assert "hunter2" not in str(caught.value)
 
 
 def test_nothing_shown_or_saved_holds_the_command(tmp_path, caplog):

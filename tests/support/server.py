@@ -101,7 +101,7 @@ class _Handler(BaseHTTPRequestHandler):
             with path.open("rb") as file:
                 self.connection.sendfile(file, start, count)
 
-    do_HEAD = do_GET
+    do_HEAD = do_CONNECT = do_GET
 
 
 @contextlib.contextmanager
