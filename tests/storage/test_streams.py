@@ -25,6 +25,7 @@ from streamvid.storage.names import public_name
 from tests.support.commands import succeeds
 from tests.support.server import serving
 from tests.support.sources import pixels, write_tar
+from train import run
 
 COMPRESSORS = {
     ".tar.gz": gzip.compress,
@@ -205,3 +206,12 @@ def test_the_tools_take_them_and_compression_needs_no_torch(shards, tmp_path):
     (folder / "002.tar.gz").unlink()
     with pytest.raises(sv.ShardError, match=r"002\.tar\.gz is missing"):
         sv.Dataset(folder)
+
+
+def test_training_from_a_command_resumes_and_saves_nothing_of_it(shards, tmp_path):
+    stream = "--stream", f"pipe:T=hunter2 gzip <{shards}/<000..003>.tar", "--cache", tmp_path / "cache", "--workers", 0
+    small = "--preset", "small", "--streams", "rgb", "--frames", 4, "--batch-size", 2, "--out", tmp_path / "run"
+    said = succeeds(run.main, *stream, *small, "--max-steps", 1)
+    said += succeeds(run.main, *stream, *small, "--max-steps", 2, "--resume")
+    saved = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
+    assert (tmp_path / "run/last.pt").exists() and not any(b"hunter2" in text for text in (*saved, said.encode()))
