@@ -122,7 +122,7 @@ class Stages:
             key = sample["__key__"]
             number = int.from_bytes(digest(*this_pass, ascii(key), size=7))
             file = self._storage.in_memory(f"The sample {key!r}", video)
-            (group,) = self._decoder([Item(0, 0, number, Location(file, name, 0, file.size))])
+            (group,) = self._decoder([Item(0, 0, number, number, Location(file, name, 0, file.size))])
             if (error := group.items[0].error) is not None:
                 raise error
             group.items[0].location = Location(dataclasses.replace(file, held=(0, b"")), name, 0, file.size)
