@@ -14,6 +14,7 @@ from streamvid.labels.folder import is_video, walk
 from streamvid.shards import foreign, foreign_labels, foreign_splits
 from streamvid.shards import format as fmt
 from streamvid.shards.index import Index, read_extent
+from streamvid.shards.sets import join_additions
 from streamvid.storage import copies, patterns
 from streamvid.storage.files import PIECE, Storage
 from streamvid.storage.names import is_far, public_name, split_query
@@ -49,6 +50,7 @@ def read_index(url: str, storage: Storage = Storage(), *, set_size: int = 1) -> 
 
 
 def _check_together(indexes: list[Index]) -> None:
+    join_additions(indexes)
     first_of_family: dict[str, Index] = {}
     seen: dict[object, Index] = {}
     for index in indexes:
