@@ -14,10 +14,19 @@ from shards_tool.layouts.listing import examples, group_in_name
 from shards_tool.layouts.splitting import continued_splits, lacking_splits
 from shards_tool.pack import Base
 from shards_tool.salvage import index_of
-from shards_tool.stored import cut_of, read_fields
 from streamvid import InputError, ShardError
 from streamvid.labels import class_key
-from streamvid.shards import Index, Sample, Staging, own_shards, read_contents, read_indexes, shard_name
+from streamvid.shards import (
+    Index,
+    Sample,
+    Staging,
+    cut_of,
+    own_shards,
+    read_contents,
+    read_fields,
+    read_indexes,
+    shard_name,
+)
 
 
 class _Old(NamedTuple):

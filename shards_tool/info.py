@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from shards_tool.stored import read_fields
 from streamvid.cli import printable
-from streamvid.shards import Index, read_indexes
+from streamvid.shards import Index, read_fields, read_indexes
 from streamvid.storage import Patterns
 
 _MAX_FIELD_BYTES = 1 << 25

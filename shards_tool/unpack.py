@@ -6,9 +6,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from shards_tool.stored import cut_of
 from streamvid import Dataset, InputError, ShardError
-from streamvid.shards import Location, describe, open_stored
+from streamvid.shards import Location, cut_of, describe, open_stored
 
 
 def _relative_path(description: dict[str, Any], location: Location) -> PurePosixPath:

@@ -13,6 +13,7 @@ from streamvid.data.spans import frames_between
 from streamvid.data.videos import Ints, Videos
 from streamvid.errors import InputError
 from streamvid.labels import Finder
+from streamvid.shards import cut_of
 
 Span = tuple[float, float]
 
@@ -53,9 +54,9 @@ def _cuts(videos: Videos, ids: list[int]) -> dict[int, Span]:
     """For those videos that `pack` cut out of a recording, their times in it."""
     stamped = np.repeat([index.stamp is not None for index in videos.indexes], list(map(len, videos.indexes)))
     packed = np.array(ids, np.int64)[stamped[ids]]
-    starts, stops = (videos.fields(packed, name).get(name, ()) for name in ("start", "stop"))
-    times = zip(packed.tolist(), starts, stops, strict=False)
-    return {video: (a, b) for video, a, b in times if isinstance(a, int | float) and isinstance(b, int | float)}
+    fields = videos.fields(packed)
+    cuts = (cut_of({name: column[place] for name, column in fields.items()}) for place in range(len(packed)))
+    return {video: cut for video, cut in zip(packed.tolist(), cuts, strict=True) if cut}
 
 
 def _in_clips(span: Span, ids: list[int], cuts: dict[int, Span], place: str) -> list[tuple[int, Span | None]]:

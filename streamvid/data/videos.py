@@ -1,6 +1,5 @@
 """The stored videos that a dataset's rows refer to, numbered through all their shards."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -12,8 +11,8 @@ from streamvid.data.values import objects
 from streamvid.errors import naming
 from streamvid.machine import usable_cores
 from streamvid.shards import Index, Location, read_contents, video_facts
-from streamvid.shards.fields import read_fields
-from streamvid.shards.index import NUMBER_COLUMNS, read_extent
+from streamvid.shards.fields import read_fields, sample_fields
+from streamvid.shards.index import NUMBER_COLUMNS
 from streamvid.shards.recent import open_recent
 from streamvid.video import FrameTable
 
@@ -113,7 +112,7 @@ class Videos:
         if shard not in self._fields:
             index, columns = self.indexes[shard], {}
             if index.metadata and index.metadata.size:
-                records = json.loads(read_extent(index.file, index.metadata, "the metadata"))
+                records = read_fields(index)
                 names = dict.fromkeys(name for record in records for name in record)
                 columns = {name: objects([record.get(name) for record in records]) for name in names}
             self._fields[shard] = columns
@@ -140,11 +139,9 @@ class Videos:
             put(places, {name: column[rows] for name, column in self._columns(shard).items()})
         alone = np.flatnonzero(self.keep_own_fields(ids))
         videos, uses = np.unique(ids[alone], return_inverse=True)
-        read = self.each(read_fields, videos.tolist()) if self.is_remote else map(self._read_fields, videos.tolist())
+        own = videos.tolist()
+        read = self.each(sample_fields, own) if self.is_remote else map(sample_fields, map(self.location, own))
         records = [record if only is None else {k: record[k] for k in record.keys() & {only}} for record in read]
         for place, use in zip(alone.tolist(), uses.tolist(), strict=True):
             put(place, records[use])
         return found
-
-    def _read_fields(self, video: int) -> dict[str, Any]:
-        return read_fields(self.location(video))

@@ -1,6 +1,7 @@
 """A batch's fields, which are read when they are first asked for."""
 
-from collections.abc import Callable, Iterator, Mapping
+import functools
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,19 +24,23 @@ class Source(Protocol):
 
 
 class Records:
-    """A source with a function that gives each sample's fields."""
+    """A source that is given each sample's fields, and reads them when one is first asked for."""
 
-    def __init__(self, read: Callable[[], list[dict[str, Any]]] = list) -> None:
-        self._read = read
+    def __init__(self, records: Iterable[dict[str, Any]]) -> None:
+        self._unread = records
+
+    @functools.cached_property
+    def _records(self) -> list[dict[str, Any]]:
+        return list(self._unread)
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(name for record in self._read() for name in record))
+        return list(dict.fromkeys(name for record in self._records for name in record))
 
     def values(self, name: str, places: NDArray[np.int64]) -> NDArray[Any]:
         if name not in self.names:
             raise unknown("field", name, self.names)
-        return typed(objects([record.get(name) for record in self._read()]))[places]
+        return typed(objects([record.get(name) for record in self._records]))[places]
 
 
 class Fields(Mapping[str, Any]):
@@ -67,6 +72,8 @@ class Fields(Mapping[str, Any]):
         return f"Fields({', '.join(self)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(self._source, Records):  # A member that is not valid must fail only those who ask for it.
+            return Fields, (self._known, self._source, self._places, self._device)
         return Fields, (dict(self),)
 
     def of_rows(self, rows: list[int]) -> "Fields":

@@ -16,6 +16,7 @@ from streamvid.errors import InputError, require_positive, require_type
 from streamvid.labels.folder import is_video_field
 from streamvid.loading.batch import Batch
 from streamvid.loading.collator import Collator
+from streamvid.loading.fields import Fields, Records
 from streamvid.loading.items import Item
 from streamvid.loading.pipeline import Outputs
 from streamvid.loading.process import resolve_device
@@ -23,6 +24,7 @@ from streamvid.outputs.context import Transform
 from streamvid.sampling import Sampler, Size
 from streamvid.sampling.seeding import digest
 from streamvid.shards import Location, members
+from streamvid.shards.fields import fields_of
 from streamvid.shards.foreign_labels import class_number, class_text
 from streamvid.shards.index import NO_LABEL
 from streamvid.storage import Storage
@@ -39,6 +41,18 @@ def _own_labels(sample: Sample) -> dict[str, int] | None:
         return None
     is_ours = isinstance(description, dict) and {"source", "labels", "splits"} <= description.keys()
     return description["labels"] if is_ours else None
+
+
+def _fields(sample: Sample) -> dict[str, Any]:
+    """Its members that are text or arrays, and whatever earlier stages have decoded or added."""
+    found = {
+        name: members.decoded(name, value, f"The sample {sample['__key__']!r}") if isinstance(value, bytes) else value
+        for name, value in sample.items()
+        if not name.startswith("__") and (not isinstance(value, bytes) or members.is_text(name) or name.endswith("npy"))
+    }
+    if _own_labels(sample) is not None:
+        found["json"] = found["json"].get("metadata", {})
+    return fields_of(found)
 
 
 def _videos_in(sample: Sample, notes: Counter[str]) -> Iterator[tuple[Sample, str, bytes]]:
@@ -125,7 +139,8 @@ class Stages:
             (group,) = self._decoder([Item(0, 0, number, number, Location(file, name, 0, file.size))])
             if (error := group.items[0].error) is not None:
                 raise error
-            group.items[0].location = Location(dataclasses.replace(file, held=(0, b"")), name, 0, file.size)
+            for item in group.items:
+                item.location = Location(dataclasses.replace(file, held=(0, b"")), name, 0, file.size)
             yield sample | {"frames": group}
 
     def _labels(self, sample: Sample) -> dict[str, int]:
@@ -152,9 +167,11 @@ class Stages:
         samples = iter(samples)
         while some := list(itertools.islice(samples, size)):
             groups = [
-                dataclasses.replace(sample["frames"], items=[dataclasses.replace(sample["frames"].items[0], row=row)])
-                for row, sample in enumerate(some)
+                dataclasses.replace(group, items=[dataclasses.replace(item, row=row) for item in group.items])
+                for row, group in enumerate(sample["frames"] for sample in some)
             ]
             found = list(map(self._labels, some))
             labels = {name: np.array([one.get(name, -1) for one in found]) for name in set[str]().union(*found)}
-            yield self._collator.collate(self._collator.send(groups, device, join=True), labels)
+            rest = [{name: value for name, value in sample.items() if name != "frames"} for sample in some]
+            fields = Fields((), Records(map(_fields, rest)), range(len(some)), device)
+            yield self._collator.collate(self._collator.send(groups, device, join=True), labels, fields)

@@ -2,6 +2,7 @@
 
 from streamvid.shards.catalogue import read_index, read_indexes
 from streamvid.shards.content import content_of
+from streamvid.shards.fields import cut_of, read_fields
 from streamvid.shards.format import SHARD_BYTES, VERSION, Stamp, shard_name
 from streamvid.shards.index import Index, Location, read_extent
 from streamvid.shards.pool import worker_pool
@@ -25,6 +26,7 @@ __all__ = [
     "VideoFacts",
     "check_framing",
     "content_of",
+    "cut_of",
     "describe",
     "join_additions",
     "open_sample",
@@ -33,6 +35,7 @@ __all__ = [
     "prepare_video",
     "read_contents",
     "read_extent",
+    "read_fields",
     "read_index",
     "read_indexes",
     "shard_name",

@@ -4,12 +4,17 @@ webdataset ends a key at its first dot and joins the neighbours that share it. T
 video to a sample, and is mended where it would lose a video or give one another's label.
 """
 
+import io
 import itertools
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
+from streamvid.errors import ShardError
 from streamvid.labels.folder import is_video_field, main_video
 
 Value = TypeVar("Value")
@@ -49,6 +54,17 @@ def split_name(name: str) -> tuple[str, str] | None:
 
 def is_text(field: str) -> bool:
     return field.rpartition(".")[2] in TEXT_FIELDS
+
+
+def decoded(field: str, data: bytes, sample: str) -> Any:
+    """A text member, or a `.npy` one."""
+    try:
+        if is_text(field):
+            return json.loads(data) if field.endswith("json") else data.decode()
+        array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    except (ValueError, RecursionError, MemoryError):
+        raise ShardError(f"{sample} has a .{field} field that is not valid.") from None
+    return array if array.ndim else array.item()
 
 
 def _middle(field: str) -> str:

@@ -14,7 +14,7 @@ from streamvid.errors import ShardError
 from streamvid.shards.content import content_from_checksums, content_id
 from streamvid.shards.format import BLOCK_BYTES, HEADER_NAME, INDEX_NAME, VERSION, Extent
 from streamvid.shards.index import Index, Location, read_extent
-from streamvid.shards.members import is_text
+from streamvid.shards.members import decoded, is_text
 from streamvid.shards.writer import block_checksums
 from streamvid.storage.files import StoredFile
 from streamvid.storage.window import Window
@@ -66,20 +66,21 @@ class Video(Window):
             self.hold([self.fetch(*span) for span in merged])
 
 
+def read_members(location: Location, *, arrays: bool = False) -> dict[str, Any]:
+    """The `.cls`, `.json` and `.txt` members of another program's sample and, if asked, its `.npy` ones."""
+    members = {}
+    for name, extent in json.loads(location.fields).items():
+        if arrays or is_text(name):
+            data = read_extent(location.file, Extent(*extent), f"the {name} of {location.source}")
+            members[name] = decoded(name, data, location.name)
+    return members
+
+
 def describe(location: Location) -> dict[str, Any]:
-    """A sample's JSON. For another program's shard, its `.cls`, `.json` and `.txt` fields are the metadata."""
+    """A sample's JSON. For another program's shard, its text members are the metadata."""
     if location.json is not None:
         return json.loads(read_extent(location.file, location.json, f"the JSON of {location.source}"))
-    metadata = {}
-    for name, extent in json.loads(location.fields).items():
-        if not is_text(name):
-            continue
-        data = read_extent(location.file, Extent(*extent), f"the {name} of {location.source}")
-        try:
-            metadata[name] = json.loads(data) if name.endswith("json") else data.decode()
-        except (ValueError, RecursionError):
-            raise ShardError(f"{location.name} has a .{name} field that is not valid.") from None
-    return {"source": location.source, "metadata": metadata}
+    return {"source": location.source, "metadata": read_members(location)}
 
 
 def open_sample(location: Location, make_table: Callable[[Any], bytes]) -> tuple[Any, bytes]:

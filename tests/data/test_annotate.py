@@ -6,6 +6,7 @@ import tarfile
 import numpy as np
 import pytest
 import torch
+import webdataset as wds
 
 import streamvid as sv
 from shards_tool.__main__ import main
@@ -162,5 +163,11 @@ def test_the_fields_of_other_programs_shards_reach_the_batch(tmp_path, clips):
                 info = tarfile.TarInfo(f"{n}.{name}")
                 info.size = len(content)
                 tar.addfile(info, io.BytesIO(content))
-    (batch,) = batches(sv.Dataset(tmp_path / "theirs.tar"))
-    assert batch.fields["txt"] == ["text 0", "text 1"] and batch.fields["score"].tolist() == [0.5, 1.5]
+    stages = sv.Stages(sv.Clip(2, views=2))
+    stream = wds.WebDataset(str(tmp_path / "theirs.tar"), shardshuffle=False).compose(stages.decode, stages.batch(2))
+    for (batch,) in (
+        batches(sv.Dataset(tmp_path / "theirs.tar"), sv.Clip(2, views=2)),
+        pickle.loads(pickle.dumps(list(stream))),
+    ):
+        assert batch.fields["txt"] == ["text 0", "text 1"] and batch.fields["score"].tolist() == [0.5, 1.5]
+        assert np.array_equal(batch.fields["pose"][1], np.ones((20, 2))) and batch["rgb"].shape[:3] == (2, 2, 2)
