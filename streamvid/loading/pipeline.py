@@ -15,11 +15,12 @@ from streamvid._kernels.transfer import upload
 from streamvid.errors import InputError, InputTypeError, require_type, require_whole
 from streamvid.loading.framing import Framing
 from streamvid.loading.items import CROPPED, UNCROPPED, Group
+from streamvid.ops import warp
 from streamvid.outputs import RGB, Audio, Frames, Output, Scene
-from streamvid.outputs.context import Context, Transform
+from streamvid.outputs.context import Context, Transform, followed
 from streamvid.sampling import Sampler, Size, checked_size
 from streamvid.sampling.samplers import MAX_VIEWS
-from streamvid.transforms import Geometric, Normalize
+from streamvid.transforms import Geometric, Normalize, RandomErasing
 from streamvid.transforms.adapters import adapted
 from streamvid.transforms.views import Views
 
@@ -57,6 +58,25 @@ def _require_start(maker: object, result: object, shape: tuple[int, ...]) -> Non
         raise InputError(f"{maker!r} must return a tensor whose shape starts {tuple(shape)}, not {got}.")
 
 
+def _closing(steps: Sequence[tuple[str, Transform]]) -> list[tuple[str, Transform]]:
+    """The steps for RGB outputs alone: a Normalize that only crops and flips follow, and any erasing after those."""
+    erasing: list[tuple[str, Transform]] = []
+    for purpose, step in reversed(steps):
+        if not isinstance(step, RandomErasing):
+            break
+        erasing.insert(0, (purpose, dataclasses.replace(step, inplace=True)))  # Normalize makes a new tensor.
+    before = reversed(steps[: len(steps) - len(erasing)])
+    tail = itertools.takewhile(lambda step: isinstance(step[1], Geometric | Normalize), before)
+    normalizing = [step for step in tail if isinstance(step[1], Normalize)][::-1]
+    return normalizing + erasing if normalizing else []
+
+
+def _moved_mask(mask: Tensor, move: Tensor) -> Tensor:
+    """A mask (B, held, 1, H, W) after a move (B, 3, 3), which leaves it as it is where that is unknown."""
+    known = move.where(move.isfinite().flatten(1).all(1)[:, None, None], torch.eye(3, device=move.device))
+    return (warp(mask[:, :, 0].byte() * 255, known) == 255)[:, :, None]
+
+
 class Pipeline:
     """Leading crops and flips go to the decoder, as `framing`. A closing Normalize is kept for RGB outputs."""
 
@@ -72,9 +92,8 @@ class Pipeline:
         # The views that later steps make of each of a step's own, which all share its draws.
         self._later = {purpose: math.prod(counts[place + 1 :]) for place, (purpose, _) in enumerate(steps)}
         self.has_views = sampler.views is not None or any(isinstance(step, Views) for step in transforms)
-        tail = itertools.takewhile(lambda step: isinstance(step[1], Geometric | Normalize), reversed(steps))
-        self._closing = [step for step in tail if isinstance(step[1], Normalize)][::-1]
-        steps = [step for step in steps if step not in self._closing]
+        self._closing = _closing(steps)
+        steps = [step for step in steps if step[0] not in dict(self._closing)]
         leading = itertools.takewhile(lambda step: isinstance(step[1], Geometric), steps)
         geometric = tuple(
             (purpose, step, self._later[purpose]) for purpose, step in leading if isinstance(step, Geometric)
@@ -107,6 +126,8 @@ class Pipeline:
                 _require_start(transform, result, pixels.shape[:kept])
                 if result.shape[-2:] != pixels.shape[-2:] and len(moves) == told:
                     moves.append(torch.full((len(pixels), 3, 3), math.nan, device=ctx.device))
+                if mask is not None:
+                    mask = functools.reduce(_moved_mask, moves[told:], mask)
             elif mask is not None:
                 mask = transform(mask, self._for_step(ctx, purpose, []))
             pixels = result
@@ -152,6 +173,4 @@ class Pipeline:
                     scene.get(RGB()).clone(), dataclasses.replace(ctx, purpose=f"output {name}", moves=[])
                 )
         matrices = upload(np.stack([item.views[CROPPED].matrix() for item in group.items]), ctx.device, torch.float32)
-        for move in ctx.moves:  # A matrix product could be rounded to TF32 or bfloat16.
-            matrices = (move[..., None] * matrices[:, None]).sum(2)
-        return results, matrices
+        return results, followed(matrices, ctx.moves)

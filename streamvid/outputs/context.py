@@ -1,7 +1,7 @@
 """What a transform knows about its batch, and its random draws."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -58,6 +58,13 @@ class Context:
     def uniform(self, low: float = 0.0, high: float = 1.0, shape: tuple[int, ...] = ()) -> Tensor:
         """float32 (B, *shape) on the clips' device."""
         return upload([rng.uniform(low, high, shape) for rng in self.generators], self.device, torch.float32)
+
+
+def followed(matrices: Tensor, moves: Iterable[Tensor]) -> Tensor:
+    """Matrices (B, 3, 3), and then each of these moves."""
+    for move in moves:  # A matrix product could be rounded to TF32 or bfloat16.
+        matrices = (move[..., None] * matrices[:, None]).sum(2)
+    return matrices
 
 
 Transform = Callable[[Tensor, Context], Tensor]

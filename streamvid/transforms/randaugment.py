@@ -1,6 +1,6 @@
 """RandAugment (Cubuk et al., 2020), with torchvision's fourteen operations and their strengths."""
 
-import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -99,6 +99,8 @@ class RandAugment:
     def __call__(self, clips: Tensor, ctx: Context | None = None) -> Tensor:
         ctx = check_clips(self, clips, ctx, rgb_bytes=True)
         programs = [[self.step(*drawn, *clips.shape[-2:]) for drawn in self.draw(rng)] for rng in ctx.generators]
-        moves = [[step.matrix for step in reversed(steps) if step.matrix is not None] for steps in programs]
-        ctx.moved(np.stack([functools.reduce(np.matmul, matrices, np.eye(3)) for matrices in moves]))
+        moves = [[step.matrix for step in steps if step.matrix is not None] for steps in programs]
+        # One at a time, since what leaves the frame does not come back with a later move.
+        for matrices in itertools.zip_longest(*moves, fillvalue=np.eye(3)):
+            ctx.moved(np.stack(matrices))
         return adjust(clips, programs)

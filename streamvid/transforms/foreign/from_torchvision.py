@@ -22,13 +22,12 @@ from streamvid.transforms.foreign.running import MIXES, Choosing, EachClip, Floa
 from streamvid.transforms.geometry import RandomCrop, RandomFlip
 from streamvid.transforms.randaugment import RandAugment
 from streamvid.transforms.resizing import RandomResizedCrop
+from streamvid.transforms.views import FiveCrop, TenCrop
 
 _REFUSED = {
     v2.MixUp: MIXES,
     v2.CutMix: MIXES,
     v2.UniformTemporalSubsample: "chooses frames, which is the sampler's job. Use sv.Segments(count).",
-    v2.FiveCrop: "makes several clips of one. Use T.FiveCrop.",
-    v2.TenCrop: "makes several clips of one. Use T.TenCrop.",
     v2.ToPILImage: "takes no clips. Leave it out: v2's transforms work on tensors.",
     v2.ToTensor: "does not scale tensors. Use v2.ToDtype(torch.float32, scale=True).",
 }
@@ -82,6 +81,8 @@ _OURS: dict[type, Callable[[Any], Transform | None]] = {
     v2.CenterCrop: lambda t: steering.CenterCrop(tuple(t.size)),
     v2.RandomCrop: lambda t: None if t.padding or t.pad_if_needed else RandomCrop(t.size),
     v2.RandomResizedCrop: lambda t: RandomResizedCrop(t.size, t.scale, t.ratio, t.interpolation, t.antialias),
+    v2.FiveCrop: lambda t: FiveCrop(t.size),
+    v2.TenCrop: lambda t: None if t.vertical_flip else TenCrop(t.size),
     v2.RandomHorizontalFlip: lambda t: RandomFlip(t.p),
     v2.RandomVerticalFlip: lambda t: steering.VerticalFlip(t.p),
     v2.ColorJitter: lambda t: _Theirs(t, ColorJitter(t.brightness, t.contrast, t.saturation, t.hue)),

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import random
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,8 +14,9 @@ from torch import Tensor
 
 from streamvid._kernels.transfer import upload
 from streamvid.errors import InputError, StreamvidError
-from streamvid.outputs.context import Context, Transform
+from streamvid.outputs.context import Context, Transform, followed
 from streamvid.transforms.colour import Normalize
+from streamvid.transforms.views import Views
 
 Members = Callable[[Iterable[Any]], list[Transform]]  # Adapts what a container holds.
 
@@ -101,6 +101,10 @@ class Choosing:
     members: list[list[Transform]]
     choose: Callable[[], Iterable[int]]  # It draws from torch's global generator.
 
+    def __post_init__(self) -> None:
+        for step in (step for steps in self.members for step in steps if isinstance(step, Views)):
+            raise InputError(f"Every sample needs as many views, so take {step} out of {_name(self.container)}.")
+
     def __call__(self, clips: Tensor, ctx: Context) -> Tensor:
         results, matrices, identity = [], [], upload(np.eye(3)[None], ctx.device, torch.float32)
         for row, rng in enumerate(ctx.generators):
@@ -110,7 +114,7 @@ class Choosing:
             for place, step in enumerate(steps):
                 clip = step(clip, own.part(slice(row, row + 1), purpose=f"{ctx.purpose}.{place}"))
             results.append(clip[0])
-            matrices.append(functools.reduce(lambda before, move: move @ before, own.moves or [identity]))
+            matrices.append(followed(identity, own.moves))
         ctx.moved(torch.cat(matrices))
         return _stacked(self.container, results)
 
