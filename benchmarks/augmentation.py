@@ -60,7 +60,8 @@ def recipe(inputs: Inputs) -> Iterator[Row]:
     resized = _loader(inputs.shards(folder, "--resize", 256), *later)
     theirs = v2.Compose(
         [
-            *(v2.RandomResizedCrop(SIDE), v2.RandomHorizontalFlip(), v2.RandAugment(4, 7)),
+            *(v2.RandomResizedCrop(SIDE), v2.RandomHorizontalFlip()),
+            *(Tensor.contiguous, v2.RandAugment(4, 7)),  # The rest is quicker on planes than on interleaved channels.
             *(v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, inplace=True)),
             v2.RandomErasing(0.25, value="random", inplace=True),
         ]
