@@ -1,6 +1,6 @@
 """What the names of folders and the rows of lists say about videos: classes, splits and times."""
 
-from streamvid.labels.fields import JSON_LINES, field_name, field_values, read_json_lines
+from streamvid.labels.fields import JSON_LINES, field_name, field_values, plain_json, read_json_lines
 from streamvid.labels.finder import Finder
 from streamvid.labels.folder import (
     MAX_CLASSES,
@@ -84,6 +84,7 @@ __all__ = [
     "parse_seconds",
     "parse_span",
     "path_rows",
+    "plain_json",
     "possible_paths",
     "read_cells",
     "read_json_lines",
