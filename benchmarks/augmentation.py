@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 import streamvid as sv
 from benchmarks import decoders
 from benchmarks.inputs import Inputs, frames_of
-from benchmarks.loading import make_loader
+from benchmarks.loading import _decoder_alone, make_loader
 from benchmarks.measure import Row, race
 from streamvid import transforms as T
 from streamvid.outputs.context import Context
@@ -84,8 +84,10 @@ def recipe(inputs: Inputs) -> Iterator[Row]:
             assert batch["rgb"].shape[1:] == (VIEWS, SAMPLER.length, 3, SIDE, SIDE)
 
     works = {name: peer, "original": lambda: ours(original), "resized": lambda: ours(resized)}
+    works["alone"] = _decoder_alone(make_loader(original.dataset, SAMPLER))[1]
     rates = race({who: (VIEWS * len(clips), work) for who, work in works.items()}, 3)
     note = f"Crops differ by {_crop_error(_loader(inputs.shards(folder)), folder, decode):.2f} levels on average"
+    note += f"; the decoder alone {rates['alone'].per_second:.1f}/s"
     work, against = "Two views with the recipe", f"{name} and torchvision v2"
     yield Row(f"{work}, original bytes", rates["original"], against, rates[name], 2.5, note)
     yield Row(f"{work}, `--resize 256`", rates["resized"], against, rates[name], 6)

@@ -15,15 +15,23 @@ _CACHE_LINE = 64
 _here = threading.local()
 
 
-def fresh(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
-    """Like `np.empty`, but in the memory of an earlier result to which nothing refers any more, if there is one.
+class Spares(collections.deque[NDArray[np.uint8]]):
+    """A thread's memory that is not in use. It is freed with the last result, unless something else holds this."""
 
-    Only results keep the spare memory alive, so it is freed with the last of them.
-    """
-    spares = _here.spares() if hasattr(_here, "spares") else None
-    if spares is None:
-        spares = collections.deque(maxlen=_MAX_SPARES)
-        _here.spares = weakref.ref(spares)
+    @classmethod
+    def here(cls) -> "Spares":
+        if (spares := getattr(_here, "spares", lambda: None)()) is None:
+            spares = cls(maxlen=_MAX_SPARES)
+            _here.spares = weakref.ref(spares)
+        return spares
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spares, ()
+
+
+def fresh(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+    """Like `np.empty`, but in the memory of an earlier result to which nothing refers any more, if there is one."""
+    spares = Spares.here()
     size = math.prod(shape) * np.dtype(dtype).itemsize
     for _ in range(len(spares)):
         if len(memory := spares.popleft()) == size + _CACHE_LINE:

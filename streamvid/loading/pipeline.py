@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from streamvid._kernels.memory import Spares
 from streamvid._kernels.transfer import upload
 from streamvid.errors import InputError, InputTypeError, require_type, require_whole
 from streamvid.loading.framing import Framing
@@ -162,6 +163,7 @@ class Pipeline:
 
     def run(self, group: Group, ctx: Context) -> tuple[dict[str, Tensor], Tensor]:
         """The outputs for a group that is on its device, and the matrices from stored pixels to theirs."""
+        self._spares = Spares.here()  # So that they last from one epoch to the next.
         scene, results = self._scene(group, ctx), {}
         for name, output in self._outputs.items():
             if isinstance(output, Output):

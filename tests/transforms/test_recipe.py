@@ -1,5 +1,7 @@
 """Augmentations together, in a loader."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -51,6 +53,16 @@ def test_views_draw_apart_and_do_not_depend_on_workers_or_the_batch(data):
     for step in T.ColorJitter(0.9), v2.RandomRotation(90), T.RandomErasing(1):
         views = first(data, [T.Repeat(2), step])["rgb"]
         assert (views[:, 0] != views[:, 1]).flatten(1).any(1).all()
+
+
+def test_batches_that_are_held_stay_as_they_were_and_a_pickled_loader_has_no_pixels(data):
+    batches = loader(data, START + END)
+    expected = [batch["rgb"].clone() for batch in batches]
+    batches.set_epoch(0)
+    held = [batch["rgb"][1:].numpy() for batch in batches]
+    assert all(np.array_equal(kept, whole[1:]) for kept, whole in zip(held, expected, strict=True))
+    del held
+    assert len(pickle.dumps(batches)) < expected[0].nbytes / 2
 
 
 def test_torchvisions_ten_crops_become_views(data):
