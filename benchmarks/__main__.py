@@ -30,7 +30,7 @@ ON_ONE_CORE: list[Suite] = [
     sources.foreign,
 ]
 ON_ONE_CORE += [augmentation.recipe, augmentation.augmentations]
-SPEED: list[Suite] = [*ON_ONE_CORE, commands.packing, scale.scale, commands.commands]
+SPEED: list[Suite] = [*ON_ONE_CORE, sources.hub, commands.packing, scale.scale, commands.commands]
 STUDIES: list[Suite] = [studies.operator, studies.bursts, studies.features, studies.streams_table, studies.chunks_table]
 SUITES = {suite.__name__: suite for suite in SPEED + STUDIES}
 

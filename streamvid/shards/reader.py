@@ -14,6 +14,7 @@ from streamvid.errors import ShardError
 from streamvid.shards.content import content_from_checksums, content_id
 from streamvid.shards.format import BLOCK_BYTES, HEADER_NAME, INDEX_NAME, VERSION, Extent
 from streamvid.shards.index import Index, Location, read_extent
+from streamvid.shards.members import is_text
 from streamvid.shards.writer import block_checksums
 from streamvid.storage.files import StoredFile
 from streamvid.storage.window import Window
@@ -21,6 +22,7 @@ from streamvid.storage.window import Window
 _REMOTE_GAP = 1 << 17  # Ranges this close cost less as one request.
 _MAX_PREFETCHED = 1 << 24  # Bytes of one sample.
 _REMOTE_WHOLE = 1 << 19  # A sample up to this size comes in one request with its table, which lies behind it.
+_FIRST_USE_BLOCK = 1 << 22  # A video up to this size is fetched once for both its new table and its frames.
 _CONCURRENT_RANGES = 16
 
 
@@ -51,7 +53,7 @@ class Video(Window):
         if self._held:
             return
         merged: list[tuple[int, int]] = []
-        remote = self.file.is_remote and not self.file.held[1]
+        remote = self.file.is_remote and not self.file.held[1] and not self.file.digest
         for start, stop in ranges:
             near = merged and start - merged[-1][1] < (_REMOTE_GAP if remote else 2 * BLOCK_BYTES)
             merged.append((merged.pop()[0] if near else start, stop))
@@ -70,6 +72,8 @@ def describe(location: Location) -> dict[str, Any]:
         return json.loads(read_extent(location.file, location.json, f"the JSON of {location.source}"))
     metadata = {}
     for name, extent in json.loads(location.fields).items():
+        if not is_text(name):
+            continue
         data = read_extent(location.file, Extent(*extent), f"the {name} of {location.source}")
         try:
             metadata[name] = json.loads(data) if name.endswith("json") else data.decode()
@@ -89,11 +93,11 @@ def open_sample(location: Location, make_table: Callable[[Any], bytes]) -> tuple
             location = location._replace(file=file.holding(location.video_offset, size))
         record = read_extent(location.file, table, f"the frame table of {location.source}")
     else:
-        unchecked: Any = Window(file, location.video_offset, location.video_size, 1 << 22)
-        record = file.storage.pieces.made(
-            file.key("table", VERSION, location.video_offset),
-            lambda: block_checksums(unchecked) + make_table(unchecked),
-        )
+        cache, key = file.storage.pieces, file.key("table", VERSION, location.video_offset)
+        if file.is_remote and location.video_size <= _FIRST_USE_BLOCK and not cache.has(key):
+            location = location._replace(file=file.holding(location.video_offset, location.video_size))
+        unchecked: Any = Window(location.file, location.video_offset, location.video_size, _FIRST_USE_BLOCK)
+        record = cache.made(key, lambda: block_checksums(unchecked) + make_table(unchecked))
     split = 4 * -(-location.video_size // BLOCK_BYTES)
     return Video(location, record[:split]), record[split:]
 
