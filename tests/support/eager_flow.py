@@ -1,5 +1,8 @@
 """TV-L1 as plain torch calls: the tests' reference, and the baseline that the CUDA kernels are timed against."""
 
+import itertools
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -10,37 +13,102 @@ def _grey(frames: Tensor) -> Tensor:
     return values if frames.shape[1] == 1 else 0.299 * values[:, :1] + 0.587 * values[:, 1:2] + 0.114 * values[:, 2:]
 
 
-def _refine(first: Tensor, second: Tensor, u: Tensor, warps: int, iterations: int) -> Tensor:
-    tau, lambda_, theta = 0.25, 0.15, 0.3
+def _mean(values: Tensor, weights: Tensor | None = None) -> Tensor:
+    if weights is None:
+        return values.mean((2, 3), True)
+    return (values * weights).sum((2, 3), True) / weights.sum((2, 3), True).clamp(min=1e-20)
+
+
+def _step(images: Tensor, k: int) -> Tensor:
+    """The differences between the pixels k after and k before, along x and then y."""
+    wide, tall = F.pad(images, (k, k, 0, 0), mode="replicate"), F.pad(images, (0, 0, k, k), mode="replicate")
+    return torch.cat([wide[..., 2 * k :] - wide[..., : -2 * k], tall[:, :, 2 * k :] - tall[:, :, : -2 * k]], 1)
+
+
+def _halve(images: Tensor) -> Tensor:
+    for dim, padding in (3, (1, 2, 0, 0)), (2, (0, 0, 1, 2)):
+        a, b, c, d = F.pad(images, padding, mode="replicate").unfold(dim, 4, 2).unbind(4)
+        images = (a + 3 * b + 3 * c + d) / 8
+    return images
+
+
+def _best_shift(pair: Tensor) -> Tensor:
+    height, width = pair.shape[2:]
+    down, right = (min(int(0.35 * side), 16) for side in (height, width))
+    shifts, costs = [(x, y) for y, x in itertools.product(range(-down, down + 1), range(-right, right + 1))], []
+    for x, y in shifts:
+        a = pair[:, :1, max(-y, 0) : height - max(y, 0), max(-x, 0) : width - max(x, 0)]
+        b = pair[:, 1:, max(y, 0) : height - max(-y, 0), max(x, 0) : width - max(-x, 0)]
+        a, b = a - _mean(a), b - _mean(b)
+        correlation = (_mean(a * b) + 0.5 * (x == y == 0)) / ((_mean(a * a) + 0.5) * (_mean(b * b) + 0.5)).sqrt()
+        costs.append((1.02 - correlation.flatten()) * (1 + 2 * math.hypot(x / width, y / height)))
+    return pair.new_tensor(shifts)[torch.stack(costs).argmin(0), :, None, None].expand_as(pair)
+
+
+def _exposed(pair: Tensor, exposure: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    """The sum and the residual of the two pictures."""
+    scaled = pair * exposure[0]
+    return scaled.sum(1, True), scaled.diff(dim=1) - exposure[1]
+
+
+def _fit(pair: Tensor, inside: Tensor, exposure: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    weights = inside / (1 + (_exposed(pair, exposure)[1] / 6) ** 2)
+    means = _mean(pair, weights)
+    deviations = (_mean((pair - means) ** 2, weights) + 0.01).sqrt()
+    gains = deviations.amin(1, True) / deviations
+    return gains, (means * gains).diff(dim=1)
+
+
+def _solve(u: Tensor, g: Tensor, residual: Tensor, iterations: int) -> Tensor:
+    tau, lambda_, theta = 0.25, 0.35, 0.3
+    px, py = torch.zeros_like(u), torch.zeros_like(u)
+    rho_at_zero, square = residual - (g * u).sum(1, True), (g * g).sum(1, True) + 1
+    for _ in range(iterations):
+        px = (px + tau / theta * F.pad(u.diff(dim=3), (0, 1))).clamp(-1, 1)
+        py = (py + tau / theta * F.pad(u.diff(dim=2), (0, 0, 0, 1))).clamp(-1, 1)
+        pull = (-(rho_at_zero + (g * u).sum(1, True)) / square).clamp(-lambda_ * theta, lambda_ * theta)
+        u = u + pull * g + theta * (F.pad(px, (1, 0)).diff(dim=3) + F.pad(py, (0, 0, 1, 0)).diff(dim=2))
+    return F.pad(u, (1, 1, 1, 1), mode="replicate").unfold(2, 3, 1).unfold(3, 3, 1).flatten(4).median(4).values
+
+
+def _warped(pair: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
+    """The pair with its second picture warped, and which pixels stay in the frame."""
     height, width = u.shape[2:]
     rows, columns = torch.meshgrid(*(torch.arange(side, device=u.device) for side in (height, width)), indexing="ij")
-    px, py = torch.zeros_like(u), torch.zeros_like(u)
-    for _ in range(warps):
-        x, y = columns + u[:, 0], rows + u[:, 1]
-        grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], -1)
-        warped = F.grid_sample(second, grid, padding_mode="border", align_corners=False)
-        mean = F.pad((first + warped) / 2, (1, 1, 1, 1), mode="replicate")
-        g = torch.cat([mean[..., 1:-1, 2:] - mean[..., 1:-1, :-2], mean[..., 2:, 1:-1] - mean[..., :-2, 1:-1]], 1) / 2
-        g = g * ((x >= -0.5) & (x <= width - 0.5) & (y >= -0.5) & (y <= height - 0.5))[:, None]
-        rho_at_zero, square = warped - first - (g * u).sum(1, True), (g * g).sum(1, True) + 1e-6
-        for _ in range(iterations):
-            pull = (-(rho_at_zero + (g * u).sum(1, True)) / square).clamp(-lambda_ * theta, lambda_ * theta)
-            u = u + pull * g + theta * (F.pad(px, (1, 0)).diff(dim=3) + F.pad(py, (0, 0, 1, 0)).diff(dim=2))
-            ux, uy = F.pad(u.diff(dim=3), (0, 1)), F.pad(u.diff(dim=2), (0, 0, 0, 1))
-            norm = 1 + tau / theta * torch.hypot(ux, uy)
-            px, py = (px + tau / theta * ux) / norm, (py + tau / theta * uy) / norm
-        u = F.pad(u, (1, 1, 1, 1), mode="replicate").unfold(2, 3, 1).unfold(3, 3, 1).flatten(4).median(4).values
-    return u
+    x, y = columns + u[:, 0], rows + u[:, 1]
+    grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], -1)
+    second = F.grid_sample(pair[:, 1:], grid, padding_mode="border", align_corners=False)
+    inside = (x >= -0.5) & (x <= width - 0.5) & (y >= -0.5) & (y <= height - 0.5)
+    return torch.cat([pair[:, :1], second], 1), inside[:, None]
 
 
-def tvl1(first: Tensor, second: Tensor, *, warps: int = 3, iterations: int = 20) -> Tensor:
+def _calm(pair: Tensor, u: Tensor, exposure: tuple[Tensor, Tensor]) -> Tensor:
+    blend, change = _exposed(pair, exposure)
+    evidence = ((((_step(blend, 1) / 4) ** 2).sum(1, True) + change**2) / 0.5**2).clamp(max=1)
+    speed = _mean(u.abs().sum(1, True), evidence) / min(u.shape[2:])
+    return u * evidence.maximum((_mean(evidence) / 0.2 - 1).clamp(0, 1) * (speed / 0.03 - 1).clamp(0, 1))
+
+
+def tvl1(first: Tensor, second: Tensor, *, warps: int = 1, iterations: int = 30) -> Tensor:
     pyramid = [torch.cat([_grey(first), _grey(second)], 1)]
-    while min(size := [(side + 1) // 2 for side in pyramid[-1].shape[2:]]) >= 8:
-        pyramid.append(F.interpolate(pyramid[-1], size, mode="bilinear"))
-    u = torch.zeros_like(pyramid[-1])
-    for pair in reversed(pyramid):
-        gain = u.new_tensor([pair.shape[3] / u.shape[3], pair.shape[2] / u.shape[2]]).view(2, 1, 1)
-        u = _refine(
-            pair[:, :1], pair[:, 1:], F.interpolate(u, pair.shape[2:], mode="bilinear") * gain, warps, iterations
-        )
+    while min(pyramid[-1].shape[2:]) >= 15:
+        pyramid.append(_halve(pyramid[-1]))
+    u = _best_shift(pyramid[-1])
+    exposure = torch.ones_like(u[:, :, :1, :1]), torch.zeros_like(u[:, :1, :1, :1])
+    for depth, pair in reversed(list(enumerate(pyramid))):
+        height, width = pair.shape[2:]
+        coarsest, coarse = depth == len(pyramid) - 1, min(height, width) < 64
+        if not coarsest:
+            u = 2 * F.interpolate(u, scale_factor=2, mode="bilinear")[..., :height, :width]
+        for _ in range(warps + (4 if coarsest or depth > 2 else depth)):
+            warped, inside = _warped(pair, u)
+            exposure = _fit(warped, inside, exposure) if coarse else exposure
+            blend, residual = _exposed(warped, exposure)
+            mixed = torch.cat([blend, residual * inside], 1)
+            if not coarse or depth <= 2:
+                mixed = mixed - F.avg_pool2d(F.pad(mixed, (3, 3, 3, 3), mode="replicate"), 7, 1)
+            g = (8 * _step(mixed[:, :1], 1) - _step(mixed[:, :1], 2)) / 24 * inside
+            u = _solve(u, g, mixed[:, 1:], iterations)
+        if coarse and depth:
+            u = _calm(pair, u, exposure)
     return u

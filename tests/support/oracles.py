@@ -38,14 +38,23 @@ def cosine(a: Any, b: Any) -> float:
     return float(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
 
 
-def middlebury(folder: Path) -> list[tuple[Tensor, Tensor, Tensor]]:
-    """Each scene's grey frames (1, 1, H, W) and true flow (2, H, W), which is NaN where unknown."""
+def _flow_scenes(folder: Path, first: str, second: str, flow: str) -> list[tuple[Tensor, Tensor, Tensor]]:
     scenes = []
     for scene in sorted(folder.iterdir()):
-        first, second = (torch.from_numpy(cv2.imread(str(scene / f"frame{n}.png"), 0))[None, None] for n in (10, 11))
-        truth = torch.from_numpy(cv2.readOpticalFlow(str(scene / "flow10.flo"))).permute(2, 0, 1)
-        scenes.append((first, second, truth.where(truth.abs() < 1e9, torch.nan)))
+        a, b = (torch.from_numpy(cv2.imread(str(scene / name), 0))[None, None] for name in (first, second))
+        truth = torch.from_numpy(cv2.readOpticalFlow(str(scene / flow))).permute(2, 0, 1)
+        scenes.append((a, b, truth.where(truth.abs() < 1e9, torch.nan)))
     return scenes
+
+
+def middlebury(folder: Path) -> list[tuple[Tensor, Tensor, Tensor]]:
+    """Each scene's grey frames (1, 1, H, W) and true flow (2, H, W), which is NaN where unknown."""
+    return _flow_scenes(folder, "frame10.png", "frame11.png", "flow10.flo")
+
+
+def sintel(folder: Path) -> list[tuple[Tensor, Tensor, Tensor]]:
+    """Likewise."""
+    return _flow_scenes(folder, "first.png", "second.png", "flow.flo")
 
 
 def endpoint_error(flow: Tensor, truth: Tensor) -> float:

@@ -18,13 +18,11 @@ from streamvid._kernels.simd.vector import (
     VECTOR,
     clamp,
     floor,
-    lane,
     lanewise,
     llvm,
     minimum,
     repeat,
     shuffle,
-    splat,
 )
 
 
@@ -143,23 +141,40 @@ def store_packed(_: Any, array: Any, index: Any, step: Any, packed: Any) -> Any:
     return types.void(array, types.intp, types.intp, packed), generate
 
 
-@intrinsic
-def _with_lane(_: Any, a: Any, index: Any, value: Any) -> Any:
-    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        return builder.insert_element(args[0], args[2], args[1])
+def _first_lanes(builder: Any, count: Any) -> Any:
+    """A mask of the lanes below `count`."""
+    limit = repeat(builder, builder.trunc(count, I32))
+    return builder.icmp_signed("<", ir.Constant(INTS, list(range(LANES))), limit)
 
-    return VECTOR(a, types.intp, types.float32), generate
+
+def _masked(name: str, kind: Any) -> str:
+    return f"masked.{name}.v{LANES}{'f32' if kind == FLOATS else kind.element}.p0"
+
+
+@intrinsic
+def _load_masked(_: Any, array: Any, index: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind, mask = _stored_type(array), _first_lanes(builder, args[2])
+        address = _pointer(context, builder, array, args[0], args[1], kind)
+        return _widen(builder, llvm(builder, _masked("load", kind), kind, address, I32(1), mask, kind(None)))
+
+    return VECTOR(array, types.intp, types.intp), generate
+
+
+@intrinsic
+def _store_masked(_: Any, array: Any, index: Any, vector: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind, mask = _stored_type(array), _first_lanes(builder, args[3])
+        address = _pointer(context, builder, array, args[0], args[1], kind)
+        llvm(builder, _masked("store", kind), ir.VoidType(), _narrow(builder, args[2], kind), address, I32(1), mask)
+
+    return types.void(array, types.intp, vector, types.intp), generate
 
 
 @helper
 def load_some(array: Any, index: int, count: int) -> Any:
     """Like `load`, but reads at most `count` elements. The other lanes are 0."""
-    if count >= LANES:
-        return load(array, index)
-    vector = splat(0)
-    for i in range(count):
-        vector = _with_lane(vector, i, _element(array, index)[i])
-    return vector
+    return load(array, index) if count >= LANES else _load_masked(array, index, count)
 
 
 @helper
@@ -177,11 +192,8 @@ def store_some(array: Any, index: int, vector: Any, count: int) -> None:
     """Like `store`, but writes at most `count` elements."""
     if count >= LANES:
         store(array, index, vector)
-        return
-    if array.itemsize == 1:
-        vector = floor(clamp(vector + 0.5, 0, 255))
-    for i in range(count):
-        _element(array, index)[i] = lane(vector, i)
+    else:
+        _store_masked(array, index, vector, count)
 
 
 @intrinsic

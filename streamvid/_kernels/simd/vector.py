@@ -174,3 +174,10 @@ def pair_sums(_: Any, a: Any, following: Any) -> Any:
         return builder.fadd(*(shuffle(builder, a, following, range(k, 2 * LANES, 2)) for k in (0, 1)))
 
     return VECTOR(a, following), lanewise(emit)
+
+
+@intrinsic
+def interleave(_: Any, a: Any, b: Any) -> Any:
+    """Lane 0 of `a`, lane 0 of `b`, lane 1 of `a` and so on, through the first halves of both."""
+    order = [lane // 2 + lane % 2 * LANES for lane in range(LANES)]
+    return VECTOR(a, b), lanewise(lambda builder, a, b: shuffle(builder, a, b, order))

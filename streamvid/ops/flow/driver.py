@@ -10,8 +10,19 @@ from streamvid._kernels.threads import in_chunks
 from streamvid.errors import require_above_zero, require_positive, require_type
 from streamvid.ops import checks, dispatch
 from streamvid.ops.flow import cpu, cuda
+from streamvid.ops.flow.rules import Calm, Level, Search
 
 _COARSEST_SIDE = 8
+_EXTRA_WARPS = (0, 1, 2, 4)  # From the full size down. Each level costs a quarter of the one before.
+_SEARCHED_SHARE, _SEARCHED_PIXELS = 0.35, 16
+# A level with a lesser short side is coarse. There a pair's gain and offset are fitted, and flat regions are calmed.
+_FINE_SIDE = 64
+# Local means go too, and with them shadows, vignettes and tone curves. Only coarse levels deeper than this keep them,
+# since there shading is all that shows large motion.
+_FILTERED_DEPTH = 2
+_RADIUS = 3
+_OUTLIER = 6.0  # Grey levels.
+_FLAT = 0.5  # Likewise.
 # Pixels in flight. On the CPU a chunk's pyramids stay in cache; on CUDA the working memory stays under 1 GB.
 _CPU_CHUNK = 1 << 17
 _CUDA_CHUNK = 1 << 23
@@ -19,12 +30,20 @@ _CUDA_CHUNK = 1 << 23
 
 @dataclass(frozen=True)
 class TVL1:
-    """Settings of TV-L1, for intensities of 0..255. `tau`, `lambda_` and `theta` default to OpenCV's values."""
+    """Settings of TV-L1, for intensities of 0..255.
 
-    warps: int = 3
-    iterations: int = 20
+    Args:
+        warps: How often the second frame is warped at full size. Coarser levels get 1 to 4 warps more.
+        iterations: Of the solver, after each warp.
+        tau: The dual step, at most 0.25.
+        lambda_: The weight of the pictures against smoothness. Less gives smoother flow.
+        theta: The primal step.
+    """
+
+    warps: int = 1
+    iterations: int = 30
     tau: float = 0.25
-    lambda_: float = 0.15
+    lambda_: float = 0.35
     theta: float = 0.3
 
     def __post_init__(self) -> None:
@@ -33,25 +52,32 @@ class TVL1:
         require_above_zero(lambda_=self.lambda_, theta=self.theta)
 
 
-def _solve(kernels: ModuleType, first: Tensor, second: Tensor, settings: TVL1) -> Tensor:
+def _solve(kernels: ModuleType, first: Tensor, second: Tensor, out: Tensor, settings: TVL1) -> None:
     pyramid = [kernels.grey_pairs(first, second)]
-    while min(size := [(side + 1) // 2 for side in pyramid[-1].shape[2:]]) >= _COARSEST_SIDE:
-        pyramid.append(kernels.resize(pyramid[-1], *size, 1.0, 1.0))
-    steps = (settings.lambda_ * settings.theta, settings.theta, settings.tau / settings.theta)
-    flow = torch.zeros_like(pyramid[-1])
-    for pairs in reversed(pyramid):
-        height, width = pairs.shape[2:]
-        if flow.shape != pairs.shape:
-            flow = kernels.resize(flow, height, width, width / flow.shape[3], height / flow.shape[2])
-        flow = kernels.refine(pairs, flow, settings.warps, settings.iterations, *steps)
-    return flow
+    while (min(pyramid[-1].shape[2:]) + 1) // 2 >= _COARSEST_SIDE:
+        pyramid.append(kernels.halve(pyramid[-1]))
+    down, right = (min(int(side * _SEARCHED_SHARE), _SEARCHED_PIXELS) for side in pyramid[-1].shape[2:])
+    flow, exposure = kernels.start(pyramid[-1], Search(right, down, slack=0.02, penalty=2.0, floor=0.5))
+    steps = float(settings.lambda_ * settings.theta), float(settings.theta), float(settings.tau)
+    for depth, pairs in reversed(list(enumerate(pyramid))):
+        coarsest, coarse = pairs is pyramid[-1], min(pairs.shape[2:]) < _FINE_SIDE
+        if not coarsest:
+            flow = kernels.double(flow, *pairs.shape[2:], None if depth else out)
+        warps = settings.warps + _EXTRA_WARPS[-1 if coarsest else min(depth, len(_EXTRA_WARPS) - 1)]
+        lighting = _OUTLIER if coarse else 0.0, 0 if coarse and depth > _FILTERED_DEPTH else _RADIUS
+        flow = kernels.refine(pairs, flow, exposure, Level(int(warps), int(settings.iterations), *lighting, *steps))
+        if coarse and depth:
+            kernels.calm(pairs, flow, exposure, Calm(_FLAT, evidence=0.2, speed=0.03 * min(pairs.shape[2:])))
+    kernels.finish(flow, out)
 
 
 @dispatch.kernel_op
 def tvl1(first: Tensor, second: Tensor, *, settings: TVL1 = TVL1()) -> Tensor:
     """Optical flow between uint8 frames (N, 1 or 3, H, W), as float32 (N, 2, H, W).
 
-    The channels are x then y, in pixels: what is at p in `first` is at p + flow(p) in `second`.
+    The channels are x then y, in pixels: what is at p in `first` is at p + flow(p) in `second`. A change of
+    brightness is not taken for motion, and the view may shift by a third of the frame. Wide regions that are flat
+    in both frames have no flow, and neither has a cut to a blank frame.
     """
     checks.check_frame_pairs(first, second)
     require_type(TVL1, "a TVL1", settings=settings)
@@ -63,7 +89,7 @@ def tvl1(first: Tensor, second: Tensor, *, settings: TVL1 = TVL1()) -> Tensor:
     on_cuda = dispatch.uses_cuda(first)
 
     def solve(part: slice) -> None:
-        flow[part] = _solve(cuda if on_cuda else cpu, first[part].contiguous(), second[part].contiguous(), settings)
+        _solve(cuda if on_cuda else cpu, first[part].contiguous(), second[part].contiguous(), flow[part], settings)
 
     chunk = (_CUDA_CHUNK if on_cuda else _CPU_CHUNK) // (height * width)
     in_chunks(solve, count, chunk, threaded=not on_cuda)
