@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from shards_tool import pack_options
+from shards_tool import pack_options, score_options
 from streamvid import cli
 from streamvid.cli import usable_cores
 
@@ -86,6 +86,22 @@ def _preview(options: argparse.Namespace) -> None:
     print(f"Wrote {options.out}.")
 
 
+def _score(options: argparse.Namespace) -> None:
+    from shards_tool.score import score
+    from streamvid import Dataset
+
+    data, settings = Dataset(options.pattern, options.split), {"part": options.part, "workers": options.workers}
+    score(data, options.out, picture=not options.no_picture, overwrite=options.overwrite, **settings)
+
+
+def _flow(options: argparse.Namespace) -> None:
+    from shards_tool.flow import Settings, flow
+    from streamvid import Dataset
+
+    data = Dataset(options.pattern, options.split)
+    flow(data, options.out, Settings(options.bound, options.size), part=options.part, workers=options.workers)
+
+
 def _reading_command(commands: Any, name: str, run: Callable[[argparse.Namespace], None], purpose: str) -> cli.Parser:
     command = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
     command.set_defaults(command=run)
@@ -137,6 +153,9 @@ def _parser() -> cli.Parser:
     preview.add_argument("--frames", type=cli.number(int, 1, 64), default=8, metavar="N", help="per video, for motion")
     preview.add_argument("--size", type=cli.number(int, 16, 1080), default=128, metavar="SIDE", help="of each picture")
     preview.add_argument("--seed", type=cli.number(int, 0), default=0, metavar="N", help="for the choice of videos")
+
+    score_options.add_to_score(_reading_command(commands, "score", _score, "measure motion, camera and cuts"))
+    score_options.add_to_flow(_reading_command(commands, "flow", _flow, "write optical flow as denseflow's files"))
     return parser
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from streamvid.loading.process import resolve_device
     from streamvid.loading.stages import Stages
     from streamvid.sampling import Bursts, Clip, EveryFrame, Sampler, Segments
+    from streamvid.scores import score
     from streamvid.storage import Storage
 
 __version__ = "0.1.0"
@@ -36,6 +37,7 @@ __all__ = [
     "VideoError",
     "ops",
     "resolve_device",
+    "score",
     "transforms",
 ]
 
@@ -48,6 +50,7 @@ _HOMES = {
     "Stages": "loading.stages",
     "Storage": "storage",
     "resolve_device": "loading.process",
+    "score": "scores",
 }
 
 

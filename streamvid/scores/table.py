@@ -1,0 +1,100 @@
+"""The table of scores on disk, and the journals from which it is made."""
+
+import contextlib
+import csv
+import json
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from streamvid.errors import InputError
+from streamvid.scores.measure import Scores
+from streamvid.storage import Lock
+
+_HEADER = ["path", *Scores._fields]
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_MERGE_WAIT_SECONDS = 600
+
+
+class Row(NamedTuple):
+    path: str  # The video's source.
+    scores: Scores | None  # None for a video that cannot be read.
+    note: str = ""  # Why not, or what damage it has.
+
+
+def _as_text(path: str) -> str:
+    """A spreadsheet takes a cell that starts with an apostrophe for text, and not for a formula."""
+    return f"'{path}" if path.startswith(_FORMULA_STARTS) else path
+
+
+def _cells(row: Row) -> list[str]:
+    if row.scores is None:
+        return [_as_text(row.path), *[""] * len(Scores._fields)]
+    *measures, cuts, cut_seconds = row.scores
+    return [_as_text(row.path), *(f"{value:.5f}" for value in measures), str(cuts), json.dumps(cut_seconds)]
+
+
+class Table:
+    """A CSV file. Each part of the work adds its rows to a journal of its own, in a hidden folder beside it."""
+
+    def __init__(self, path: Path) -> None:
+        if path.is_dir() or path.suffix.lower() != ".csv":
+            raise InputError(f"The scores go into a .csv file, not into {path}.")
+        self._path, self._folder = path, path.with_name(f".{path.name}.progress")
+
+    def recorded(self) -> Iterator[tuple[str, Row]]:
+        """Each row of every journal, with the key of its video."""
+        for journal in sorted(self._folder.glob("*.jsonl")):
+            with journal.open("rb") as lines:
+                for line in lines:
+                    with contextlib.suppress(ValueError, TypeError):  # A kill cut it short.
+                        key, path, scores, note = json.loads(line)
+                        yield key, Row(path, scores and Scores(*scores), note)
+
+    @contextlib.contextmanager
+    def journal(self, part: tuple[int, int]) -> Iterator[Callable[[str, Row], object]]:
+        """What records a row under its video's key."""
+        name = f"{part[0]}-of-{part[1]}"
+        if not (lock := Lock(self._folder / f"{name}.lock")).acquire():
+            raise InputError(f"Another job is writing {self._path}, as part {part[0]}/{part[1]}. Wait for it to end.")
+        try:
+            with (self._folder / f"{name}.jsonl").open("ab", buffering=0) as file:
+                # The line break comes first, to end any line that a kill cut short.
+                yield lambda key, row: file.write(f"\n{json.dumps([key, *row])}".encode())
+        finally:
+            lock.release()
+
+    def check_replaceable(self, paths: Collection[str]) -> None:
+        """Refuse a file that holds anything but rows that were recorded for these paths."""
+        try:
+            with self._path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
+                # Read after the file is opened, since another part may replace it with later rows.
+                ours = {tuple(_HEADER), *(tuple(_cells(row)) for _, row in self.recorded() if row.path in paths)}
+                if all(tuple(cells) in ours for cells in csv.reader(file)):
+                    return
+        except FileNotFoundError:
+            return
+        except csv.Error:
+            pass
+        raise InputError(
+            f"{self._path} exists, and holds something other than these videos' scores. "
+            "Choose another file, or replace it with --overwrite (overwrite=True in Python)."
+        )
+
+    def write(self, rows: Iterable[Row]) -> None:
+        """All at once, so that the file is never seen in part."""
+        if not (lock := Lock(self._folder / "table.lock")).acquire(_MERGE_WAIT_SECONDS):
+            raise InputError(f"Another job is writing {self._path}. Wait for it to end.")
+        try:
+            with (draft := self._folder / "table").open(
+                "w", encoding="utf-8", errors="surrogateescape", newline=""
+            ) as file:
+                writer = csv.writer(file)
+                writer.writerow(_HEADER)
+                writer.writerows(map(_cells, rows))
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._path)
+        finally:
+            lock.release()
