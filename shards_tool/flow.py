@@ -45,21 +45,24 @@ def _claim(out: Path, data: Dataset, settings: Settings) -> None:
         raise InputError(f"{out} holds flow of other videos, or of another --bound or --size. Choose another --out.")
 
 
-def _folders(data: Dataset) -> dict[Location, PurePosixPath]:
-    """Each video's path less its suffix. Where that is taken, it gets the video's number."""
-    paths = {}
-    for location in map(data.location, range(len(data))):
-        description = describe(location)
-        if not location.table and location.video_size == location.file.size:  # A file may be named from anywhere.
-            source = PurePosixPath(Path(location.source).as_posix())
-            description["source"] = source.name if source.is_absolute() or ".." in source.parts else str(source)
-        paths[location] = _relative_path(description, location).with_suffix("")
-    taken = {str(parent).casefold() for path in paths.values() for parent in path.parents}
-    for number, (location, path) in enumerate(paths.items()):
+def _folder(location: Location) -> PurePosixPath:
+    """The video's path less its suffix."""
+    description = describe(location)
+    if not location.table and location.video_size == location.file.size:  # A file may be named from anywhere.
+        source = PurePosixPath(Path(location.source).as_posix())
+        description["source"] = source.name if source.is_absolute() or ".." in source.parts else str(source)
+    return _relative_path(description, location).with_suffix("")
+
+
+def _folders(data: Dataset) -> list[PurePosixPath]:
+    """A folder for each video. Where its own is taken, it gets the video's number."""
+    paths = [_folder(data.location(number)) for number in range(len(data))]
+    taken = {str(parent).casefold() for path in paths for parent in path.parents}
+    for number, path in enumerate(paths):
         while str(path).casefold() in taken:
             path = path.with_name(f"{path.name}-{number}")
         taken.add(str(path).casefold())
-        paths[location] = path
+        paths[number] = path
     return paths
 
 
@@ -99,12 +102,12 @@ def _write_video(job: tuple[Location, Path], settings: Settings) -> tuple[bool, 
 def flow(data: Dataset, out: Path, settings: Settings, *, part: tuple[int, int] | None, workers: int | None) -> None:
     """Write a folder of flow for each video that has none yet."""
     own, parts = share_of(part)
-    share = [(location, out / folder) for location, folder in _folders(data).items()][own::parts]
+    share = [(data.location(n), out / folder) for n, folder in enumerate(_folders(data)) if n % parts == own]
     _claim(out, data, settings)
     jobs = [job for job in share if not job[1].exists()]
     with video_workers(workers, len(jobs)) as pool:
         results = each_result(functools.partial(_write_video, settings=settings), jobs, pool, "Writing flow")
-        notes = sorted((location.source, note, written) for (location, _), (written, note) in results if note)
+        notes = sorted((jobs[place][0].source, note, written) for place, (written, note) in results if note)
     bad = [(path, note) for path, note, written in notes if not written]
     list_faults("damaged video(s), written as they are", [(path, note) for path, note, written in notes if written])
     list_faults("bad video(s), left out", bad)

@@ -52,26 +52,24 @@ def _two_frames(location: Location, start: float, stop: float, tone_map: bool) -
     return np.concatenate([first, np.full_like(first[..., :4], 255), last], 2).transpose(1, 2, 0)
 
 
-def _example(axes: Any, location: Location, row: Row, name: str, tone_map: bool) -> None:
+def _example(axes: Any, data: Dataset, row: Row, name: str) -> None:
     assert row.scores
     cuts = row.scores.cut_seconds
     at_a_cut = name == "cuts" and cuts and cuts[0] < _LATEST_SECONDS
     times = (max(cuts[0] - 0.001, 0), cuts[0]) if at_a_cut else (0, _APART_SECONDS)
-    axes.imshow(_two_frames(location, *times, tone_map))
+    axes.imshow(_two_frames(data.location(row.number), *times, data.tone_map))
     title = f"{getattr(row.scores, name):.3g}   {printable(PurePosixPath(row.path).name)[-36:]}"
     axes.set_title(title, fontsize=9, parse_math=False)
 
 
 def draw(data: Dataset, rows: list[Row], path: Path) -> None:
-    """`rows` are those of the dataset's distinct videos, in order."""
-    locations = dict.fromkeys(map(data.location, range(len(data))))
-    scored = [(location, row) for location, row in zip(locations, rows, strict=True) if row.scores]
+    scored = [row for row in rows if row.scores]
     figure = Figure((19, 13), layout="constrained")
     figure.suptitle(
         f"{len(scored):,} videos. Least at the left, most at the right: frames at 0 s and 1 s, or at a cut."
     )
     for (name, unit), line in zip(_UNITS.items(), figure.subplots(len(_UNITS), 2 * _EXAMPLES + 1), strict=True):
-        values = np.array([getattr(row.scores, name) for _, row in scored])
+        values = np.array([getattr(row.scores, name) for row in scored])
         histogram, order = line[_EXAMPLES], values.argsort(kind="stable").tolist()
         whole_bins = name == "cuts" and values.max() < 30
         histogram.hist(values, np.arange(values.max() + 2) - 0.5 if whole_bins else 30, color="#4c78a8")
@@ -80,7 +78,7 @@ def draw(data: Dataset, rows: list[Row], path: Path) -> None:
             axes.set_axis_off()
         for rank in range(min(_EXAMPLES, len(order))):
             for axes, number in (line[rank], order[rank]), (line[-1 - rank], order[-1 - rank]):
-                _example(axes, *scored[number], name, data.tone_map)
+                _example(axes, data, scored[number], name)
     draft = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         with warnings.catch_warnings():

@@ -27,11 +27,11 @@ def share_of(part: tuple[int, int] | None) -> tuple[int, int]:
     return part[0], part[1]
 
 
-def _unordered(work: Callable[[Item], Result], items: Sequence[Item], pool: Executor) -> Iterator[tuple[Item, Result]]:
-    waiting, running = iter(items), dict[Future[Result], Item]()
+def _unordered(work: Callable[[Item], Result], items: Sequence[Item], pool: Executor) -> Iterator[tuple[int, Result]]:
+    waiting, running = enumerate(items), dict[Future[Result], int]()
     try:
         while True:
-            running |= {pool.submit(work, item): item for item in islice(waiting, _IN_FLIGHT - len(running))}
+            running |= {pool.submit(work, item): place for place, item in islice(waiting, _IN_FLIGHT - len(running))}
             if not running:
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -45,9 +45,9 @@ def _unordered(work: Callable[[Item], Result], items: Sequence[Item], pool: Exec
 
 def each_result(
     work: Callable[[Item], Result], items: Sequence[Item], pool: Executor | None, title: str | None
-) -> Iterator[tuple[Item, Result]]:
-    """Each video with its result, as they finish: in the pool, or else in this process. A title shows progress."""
-    results = _unordered(work, items, pool) if pool else ((item, work(item)) for item in items)
+) -> Iterator[tuple[int, Result]]:
+    """Each video's place with its result, as they finish: in the pool, or else in this process. A title shows progress."""
+    results = _unordered(work, items, pool) if pool else enumerate(map(work, items))
     with tqdm(desc=title, total=len(items), unit=" videos", disable=not (title and items)) as bar:
         bar.mininterval = 0.1 if bar.disable or bar.fp.isatty() else 30  # A log gets few lines.
         for result in results:

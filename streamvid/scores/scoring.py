@@ -1,8 +1,9 @@
 """Scoring every video of a dataset."""
 
 import functools
+import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,12 @@ class Report(NamedTuple):
     rows: list[Row]  # In the dataset's order: of all videos or, while some are waiting, of this part's.
     waiting: int  # Videos that other parts have yet to score.
     resumed: int  # Videos of this part whose rows an earlier run left.
+
+
+def _key(location: Location, tone_map: bool) -> str:
+    """It changes with the video's bytes, and with how they are measured. A packed video keeps it when shards move."""
+    stored = (location.json, location.table) if location.table else location.file.key(location.video_offset)
+    return hashlib.sha256(ascii((location.source, stored, tone_map, _METHOD)).encode()).hexdigest()[:32]
 
 
 def _row(location: Location, tone_map: bool) -> Row:
@@ -78,29 +85,34 @@ def score(
     own, parts = share_of((0, 1) if out is None and part is None else part)
     table = None if out is None else Table(Path(out))
     data = videos if isinstance(videos, Dataset) else Dataset(videos)
-    # A key changes with the video's bytes, and with how they are measured.
-    keys = {
-        at: at.file.key(ascii(at.source), at.video_offset, data.tone_map, _METHOD)
-        for at in map(data.location, range(len(data)))
-    }
-    share, paths = list(keys)[own::parts], {at.source for at in keys}
-    work, title = functools.partial(_row, tone_map=data.tone_map), "Scoring" if progress else None
+    numbers, paths = dict[str, int](), set[str]()  # Each video's first row in the dataset, by its key.
+    for number, location in enumerate(map(data.location, range(len(data)))):
+        numbers.setdefault(_key(location, data.tone_map), number)
+        paths.add(location.source)
+    keys = list(numbers)
+    share = keys[own::parts]
+
+    def measured(wanted: list[str]) -> Iterator[tuple[str, Row]]:
+        work, title = functools.partial(_row, tone_map=data.tone_map), "Scoring" if progress else None
+        results = each_result(work, [data.location(numbers[key]) for key in wanted], pool, title)
+        return ((wanted[place], row._replace(number=numbers[wanted[place]])) for place, row in results)
+
     if table is None:
-        rows = dict(each_result(work, share, pool, title))
-        return Report([rows[at] for at in share], len(keys) - len(share), 0)
+        rows = dict(measured(share))
+        return Report([rows[key] for key in share], len(keys) - len(share), 0)
 
     if not overwrite:
         table.check_replaceable(paths)
     with table.journal((own, parts)) as record:
         done = {key for key, row in table.recorded() if row.scores}
-        wanted = [at for at in share if keys[at] not in done]
-        for at, row in each_result(work, wanted, pool, title):
-            record(keys[at], row)
+        wanted = [key for key in share if key not in done]
+        for key, row in measured(wanted):
+            record(key, row)
     known = _known(table.recorded())
-    waiting = sum(key not in known for key in keys.values())
-    report = Report([known[keys[at]] for at in (share if waiting else keys)], waiting, len(share) - len(wanted))
+    waiting = sum(key not in known for key in keys)
+    listed = [known[key]._replace(number=numbers[key]) for key in (share if waiting else keys)]
     if not waiting:
         if not overwrite:  # It may have been edited meanwhile.
             table.check_replaceable(paths)
-        table.write(report.rows)
-    return report
+        table.write(listed)
+    return Report(listed, waiting, len(share) - len(wanted))

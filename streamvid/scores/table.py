@@ -21,6 +21,7 @@ class Row(NamedTuple):
     path: str  # The video's source.
     scores: Scores | None  # None for a video that cannot be read.
     note: str = ""  # Why not, or what damage it has.
+    number: int = 0  # Its place in the dataset.
 
 
 def _as_text(path: str) -> str:
@@ -61,16 +62,17 @@ class Table:
         try:
             with (self._folder / f"{name}.jsonl").open("ab", buffering=0) as file:
                 # The line break comes first, to end any line that a kill cut short.
-                yield lambda key, row: file.write(f"\n{json.dumps([key, *row])}".encode())
+                yield lambda key, row: file.write(f"\n{json.dumps([key, row.path, row.scores, row.note])}".encode())
         finally:
             lock.release()
 
     def check_replaceable(self, paths: Collection[str]) -> None:
-        """Refuse a file that holds anything but rows that were recorded for these paths."""
+        """Refuse a file that holds anything but recorded rows: those of these paths, and empty ones."""
         try:
             with self._path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
                 # Read after the file is opened, since another part may replace it with later rows.
-                ours = {tuple(_HEADER), *(tuple(_cells(row)) for _, row in self.recorded() if row.path in paths)}
+                rows = (row for _, row in self.recorded() if row.path in paths or not row.scores)
+                ours = {tuple(_HEADER), *(tuple(_cells(row)) for row in rows)}
                 if all(tuple(cells) in ours for cells in csv.reader(file)):
                     return
         except FileNotFoundError:
