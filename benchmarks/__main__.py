@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import commands, gpu, kernels, loading, report, scale, sources, studies
+from benchmarks import commands, flow, gpu, kernels, loading, report, scale, scores, sources, studies
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Row, cores
 from streamvid import InputError, cli, resolve_device
@@ -21,6 +21,7 @@ HEADLINE: list[Suite] = [
     *(loading.two_stream, loading.ego_chunks, loading.two_cores),
 ]
 ON_ONE_CORE: list[Suite] = [*HEADLINE, kernels.op_sizes, loading.video_kinds, sources.remote, sources.foreign]
+ON_ONE_CORE += [flow.flow_sizes, flow.flow_errors, scores.scores, scores.score_errors]
 SPEED: list[Suite] = [*ON_ONE_CORE, commands.packing, scale.scale, commands.commands]
 STUDIES: list[Suite] = [studies.operator, studies.bursts, studies.features, studies.streams_table, studies.chunks_table]
 SUITES = {suite.__name__: suite for suite in SPEED + STUDIES}

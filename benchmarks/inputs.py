@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 import streamvid as sv
@@ -26,7 +27,7 @@ def _made_by(out: Path, *command: object) -> Path:
 
 
 class Inputs:
-    """`data` may hold `ucf101/`, `epic/clips/`, `middlebury/` and `graf/`."""
+    """`data` may hold `ucf101/`, `epic/clips/`, `captioned/`, `middlebury/`, `sintel/` and `graf/`."""
 
     def __init__(self, data: Path | None, scratch: Path) -> None:
         self._data, self.scratch = data, scratch
@@ -55,6 +56,17 @@ class Inputs:
             self.scratch / "kitchen", {f"part{n}": 1 for n in range(6)}, frames=120, size=(256, 456)
         )
         return sorted(self.scratch.glob("kitchen/*/*.MP4"))
+
+    @functools.cached_property
+    def web_files(self) -> list[Path]:
+        folder = self.real("captioned")
+        return sorted(folder.glob("*.mp4")) if folder else []
+
+    @functools.cached_property
+    def pictures(self) -> list[NDArray[np.uint8]]:
+        """(H, W, 3): a frame of each web and head-camera clip."""
+        frames = (frames_of(path, sv.Clip(1))[0] for path in self.web_files + self.head_camera_files)
+        return [frame.permute(1, 2, 0).contiguous().numpy() for frame in frames]
 
     @functools.cached_property
     def head_camera_folder(self) -> Path:

@@ -28,7 +28,7 @@ def _tuned_dual_tvl1() -> Any:
 FLOW_PEERS: dict[str, tuple[Callable[[], Any], float | None]] = {
     "OpenCV DualTVL1, defaults": (lambda: cv2.optflow.createOptFlow_DualTVL1(), 100),
     "OpenCV DualTVL1, tuned": (_tuned_dual_tvl1, 25),
-    "OpenCV DIS, medium": (lambda: cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM), None),
+    "OpenCV DIS, medium": (lambda: cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM), 2),
 }
 
 

@@ -15,9 +15,13 @@ import streamvid as sv
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Row, race
 from streamvid.video import open_video
+from tests.support import videos
+from tests.support.filming import film
 from train import synthetic
 
 _FPS = 25
+_SIZES = (128, 128), (240, 320), (320, 180), (360, 640)
+_RATES = "pan", "tilt", "roll", "zoom"
 
 
 def _frames(path: Path) -> Iterator[av.VideoFrame]:
@@ -33,6 +37,7 @@ def _decode(paths: list[Path]) -> int:
 def _scene_cuts(path: Path) -> list[float]:
     scenedetect = importlib.import_module("scenedetect")
     scenes = scenedetect.detect(str(path), scenedetect.ContentDetector(), backend="pyav")
+    av.logging.set_level(None)  # It turns FFmpeg's messages on.
     return [start.seconds for start, _ in scenes[1:]]
 
 
@@ -71,12 +76,19 @@ def _our_cuts(paths: list[Path]) -> list[float]:
     return [cut for row in sv.score(sv.Dataset.of_files(paths)).rows if row.scores for cut in row.scores.cut_seconds]
 
 
+def _has_peer() -> bool:
+    return importlib.util.find_spec("scenedetect") is not None
+
+
+def _sets(inputs: Inputs) -> dict[str, list[Path]]:
+    actions, web = sorted(inputs.action_folder.glob("*/*")), inputs.web_files
+    sets = {"web clips": web, "head-camera clips": inputs.head_camera_files, "action clips": actions[::3]}
+    return {name: paths for name, paths in sets.items() if paths}
+
+
 def scores(inputs: Inputs) -> Iterator[Row]:
-    has_peer, call = importlib.util.find_spec("scenedetect") is not None, functools.partial
-    actions, web = sorted(inputs.action_folder.glob("*/*")), inputs.real("captioned")
-    sets = {"web clips": sorted(web.glob("*.mp4"))} if web else {}
-    sets |= {"head-camera clips": inputs.head_camera_files, "action clips": actions[::3]}
-    for name, paths in sets.items():
+    has_peer, call = _has_peer(), functools.partial
+    for name, paths in _sets(inputs).items():
         few = paths[:: -(-len(paths) // 10)]
         count, work = _decode(few), f"Frames scored, {name}"
         peers = {"one bare decode": (call(_decode, few), 0.5)}
@@ -86,7 +98,27 @@ def scores(inputs: Inputs) -> Iterator[Row]:
         for peer, (theirs, target) in peers.items():
             rates = race({"ours": (count, ours), peer: (count, theirs)}, 3 if target < 1 else 1)
             yield Row(work, rates["ours"], peer, rates[peer], target)
-    for name, paths in sets.items():
+
+
+def _camera_errors(pictures: list[Any], scratch: Path) -> list[float]:
+    """Film each picture twice, with an object in view. A video's error is the worst of its four rates."""
+    rng, errors = np.random.default_rng(0), []
+    for number, picture in enumerate(pictures * 2):
+        size, fps = _SIZES[rng.integers(len(_SIZES))], int(rng.choice([8, 12, 15, 24, 30, 60]))
+        rates = dict(zip(_RATES, rng.choice([-1, 1], 4) * np.geomspace(0.04, 0.4)[rng.integers(50, size=4)], strict=True))
+        thing = cv2.resize(pictures[(number + 1) % len(pictures)][:256, :256], [min(size) // 3] * 2)
+        frames = film(picture, size, fps, 1.5, thing=thing, view=0.6, **rates)
+        path = videos.write(scratch / f"filmed-{number}.mp4", frames, fps=fps, preset="ultrafast", crf=20)
+        found = sv.score(path).rows[0].scores
+        errors.append(max(abs(getattr(found, name) / rate - 1) for name, rate in rates.items()))
+    return errors
+
+
+def score_errors(inputs: Inputs) -> Iterator[Row]:
+    has_peer, errors = _has_peer(), np.array(_camera_errors(inputs.pictures, inputs.scratch))
+    note = f"worst of the four: median {np.median(errors):.1%}; within 10% in {(errors <= 0.1).sum()}"
+    yield Row(f"Pan, tilt, roll and zoom at once, in {len(errors)} videos of a known camera", note=note)
+    for name, paths in _sets(inputs).items():
         joins = joined(paths, video := inputs.scratch / f"{name} joined.avi")
         peer = f"; PySceneDetect, {_found(_scene_cuts(video), joins)}" if has_peer else ""
         yield Row(f"Cuts at {len(joins)} joins of {name}", note=_found(_our_cuts([video]), joins) + peer)

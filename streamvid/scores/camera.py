@@ -18,7 +18,7 @@ from streamvid._kernels.simd import LANES, if_less, load, load_some, minimum, st
 from streamvid.scores.reading import Pixels
 from streamvid.scores.similarity import FLOOR, WEIGHT, XX, XY, YY, U, V, X, Y, fit, moved, new_points
 
-_FLOW = ops.TVL1(iterations=10)
+_FLOW = ops.TVL1(iterations=6)
 _PLAIN = 2.0  # Levels. With less gradient and change than this, a pixel's flow is only its neighbours'.
 _CELL = 4  # Pixels, as are the lengths below.
 _TRIALS, _PASSES, _SETTLED = 24, 3, 0.15

@@ -23,7 +23,7 @@ _AROUND = 3  # Frames each way that a change is compared with.
 _LEAST_JUMP, _JUMP_RATIO = 4.0, 1.4  # A cut's change is over the first, plus this times the median around it.
 _LEAST_MISMATCH = 0.4
 _SHORTEST_SHOT = 0.25  # Seconds. Cuts that follow sooner are one transition.
-_MATCHING = ops.TVL1(iterations=12, lambda_=0.15)  # Stiff, so that it cannot bend one scene into another.
+_MATCHING = ops.TVL1(iterations=8, lambda_=0.2)  # Stiff, so that it cannot bend one scene into another.
 
 
 @dataclass(slots=True)

@@ -59,8 +59,8 @@ def _fit(pair: Tensor, inside: Tensor, exposure: tuple[Tensor, Tensor]) -> tuple
     return gains, (means * gains).diff(dim=1)
 
 
-def _solve(u: Tensor, g: Tensor, residual: Tensor, iterations: int) -> Tensor:
-    tau, lambda_, theta = 0.25, 0.35, 0.3
+def _solve(u: Tensor, g: Tensor, residual: Tensor, iterations: int, lambda_: float) -> Tensor:
+    tau, theta = 0.25, 0.3
     px, py = torch.zeros_like(u), torch.zeros_like(u)
     rho_at_zero, square = residual - (g * u).sum(1, True), (g * g).sum(1, True) + 1
     for _ in range(iterations):
@@ -89,7 +89,7 @@ def _calm(pair: Tensor, u: Tensor, exposure: tuple[Tensor, Tensor]) -> Tensor:
     return u * evidence.maximum((_mean(evidence) / 0.2 - 1).clamp(0, 1) * (speed / 0.03 - 1).clamp(0, 1))
 
 
-def tvl1(first: Tensor, second: Tensor, *, warps: int = 1, iterations: int = 30) -> Tensor:
+def tvl1(first: Tensor, second: Tensor, *, warps: int = 1, iterations: int = 16) -> Tensor:
     pyramid = [torch.cat([_grey(first), _grey(second)], 1)]
     while min(pyramid[-1].shape[2:]) >= 15:
         pyramid.append(_halve(pyramid[-1]))
@@ -100,7 +100,7 @@ def tvl1(first: Tensor, second: Tensor, *, warps: int = 1, iterations: int = 30)
         coarsest, coarse = depth == len(pyramid) - 1, min(height, width) < 64
         if not coarsest:
             u = 2 * F.interpolate(u, scale_factor=2, mode="bilinear")[..., :height, :width]
-        for _ in range(warps + (4 if coarsest or depth > 2 else depth)):
+        for _ in range(warps + (4 if coarsest or depth > 2 else 2 if depth == 2 else 0)):
             warped, inside = _warped(pair, u)
             exposure = _fit(warped, inside, exposure) if coarse else exposure
             blend, residual = _exposed(warped, exposure)
@@ -108,7 +108,7 @@ def tvl1(first: Tensor, second: Tensor, *, warps: int = 1, iterations: int = 30)
             if not coarse or depth <= 2:
                 mixed = mixed - F.avg_pool2d(F.pad(mixed, (3, 3, 3, 3), mode="replicate"), 7, 1)
             g = (8 * _step(mixed[:, :1], 1) - _step(mixed[:, :1], 2)) / 24 * inside
-            u = _solve(u, g, mixed[:, 1:], iterations)
+            u = _solve(u, g, mixed[:, 1:], iterations * (2 if coarsest or depth else 1), 0.3 if coarsest or depth > 1 else 0.5)
         if coarse and depth:
             u = _calm(pair, u, exposure)
     return u

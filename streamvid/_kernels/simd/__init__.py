@@ -28,6 +28,7 @@ from streamvid._kernels.simd.vector import (
     LANES,
     all_less,
     clamp,
+    deal,
     floor,
     if_less,
     interleave,
@@ -42,6 +43,7 @@ from streamvid._kernels.simd.vector import (
     splat,
     sqrt,
     total,
+    undeal,
 )
 
 __all__ = [
@@ -50,6 +52,7 @@ __all__ = [
     "bilinear",
     "bytes_at",
     "clamp",
+    "deal",
     "element",
     "floor",
     "gather_pairs",
@@ -77,4 +80,5 @@ __all__ = [
     "store_some",
     "total",
     "transpose",
+    "undeal",
 ]

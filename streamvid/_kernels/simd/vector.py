@@ -16,6 +16,7 @@ LANES = 16
 I32 = ir.IntType(32)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 INTS = ir.VectorType(I32, LANES)
+_DEALT = [*range(0, LANES, 2), *range(1, LANES, 2)]
 
 
 class _VectorType(types.Type):
@@ -155,15 +156,28 @@ def reverse(_: Any, a: Any) -> Any:
 
 
 @intrinsic
+def deal(_: Any, a: Any) -> Any:
+    """The even lanes and then the odd ones. With AVX2, half of the neighbours of such a vector cost no shuffle."""
+    return VECTOR(a), lanewise(lambda builder, a: shuffle(builder, a, a, _DEALT))
+
+
+@intrinsic
+def undeal(_: Any, a: Any) -> Any:
+    return VECTOR(a), lanewise(lambda builder, a: shuffle(builder, a, a, map(_DEALT.index, range(LANES))))
+
+
+@intrinsic
 def left_neighbours(_: Any, previous: Any, a: Any) -> Any:
-    """The lanes one place before those of `a`, in a row where `previous` precedes it."""
-    return VECTOR(previous, a), lanewise(lambda builder, p, a: shuffle(builder, p, a, range(15, 31)))
+    """The elements one place before those of `a`, in a row of dealt vectors where `previous` precedes it."""
+    order = [15, *range(24, 31), *range(16, 24)]
+    return VECTOR(previous, a), lanewise(lambda builder, p, a: shuffle(builder, p, a, order))
 
 
 @intrinsic
 def right_neighbours(_: Any, a: Any, following: Any) -> Any:
-    """The lanes one place after those of `a`, in a row where `following` comes next."""
-    return VECTOR(a, following), lanewise(lambda builder, a, f: shuffle(builder, a, f, range(1, 17)))
+    """The elements one place after those of `a`, in a row of dealt vectors where `following` comes next."""
+    order = [*range(8, 16), *range(1, 8), 16]
+    return VECTOR(a, following), lanewise(lambda builder, a, f: shuffle(builder, a, f, order))
 
 
 @intrinsic

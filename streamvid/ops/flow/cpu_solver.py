@@ -10,20 +10,21 @@ import numpy as np
 
 from streamvid._kernels import simd
 from streamvid._kernels.jit import helper, kernel
-from streamvid._kernels.simd import LANES, clamp, if_less, load, load_some, maximum, minimum, store, store_some
+from streamvid._kernels.simd import LANES, clamp, deal, if_less, load, load_some, maximum, minimum, store, store_some
 from streamvid.ops.flow.cpu_coarse import fit_exposure, matched, seen
 from streamvid.ops.flow.cpu_pyramid import repeat_ends
 
-# The solver's state holds these vectors side by side for each 16 pixels. The dual variables are multiplied by theta.
+# The solver's state holds these vectors, dealt, for each 16 pixels. The dual variables are multiplied by theta.
 _U, _V, _PUX, _PUY, _PVX, _PVY, _GX, _GY, _RHO, _WEIGHT = range(0, 10 * LANES, LANES)
 _PLANES = 10
+_NEXT = _PLANES * LANES
 # `lines` holds rows of the blend of both pictures, each followed by a row of their residual: a ring of them as
 # warped, a ring of them less their local means, and the sums down the columns of the box.
 _RING = 16
 _WARPED, _FILTERED, _SUMS = 0, _RING, 2 * _RING
 _TAPS = 2  # Of the derivative, each way.
 # Iterations run on a tile of this size, which fits the first cache. Each moves it one row up and one vector left.
-_TILE_ROWS, _TILE_COLUMNS = 4, 192
+_TILE_ROWS, _TILE_COLUMNS = 4, 128
 
 
 @helper
@@ -92,44 +93,51 @@ def _linearise_row(flow: Any, n: int, y: int, lines: Any, state: Any, row: int) 
         inside = seen(u, v, x, y, height, width)
         gx = _derivative(lines, here + x - 2, here + x - 1, here + x + 1, here + x + 2) * inside
         gy = _derivative(lines, a + x, b + x, c + x, d + x) * inside
+        u, v, gx, gy = deal(u), deal(v), deal(gx), deal(gy)
         store(state, at + _U, u)
         store(state, at + _V, v)
         store(state, at + _GX, gx)
         store(state, at + _GY, gy)
-        store(state, at + _RHO, load(lines, here + pitch + x) - gx * u - gy * v)
+        store(state, at + _RHO, deal(load(lines, here + pitch + x)) - gx * u - gy * v)
         store(state, at + _WEIGHT, -1 / (gx * gx + gy * gy + 1))
         for plane in range(_PUX, _GX, LANES):
             store(state, at + plane, simd.splat(0))
 
 
 @helper
+def _update_duals(state: Any, at: int, down: int, flow: int, dual: int, edge: Any, theta: Any, tau: Any) -> None:
+    """Of U or V. `dual` is its plane for x, which that for y follows."""
+    u = load(state, at + flow)
+    px = load(state, at + dual) + (simd.right_neighbours(u, load(state, at + _NEXT + flow)) - u) * edge
+    store(state, at + dual, clamp(px, 0 - theta, theta))
+    py = load(state, at + dual + LANES) + (load(state, down + flow) - u) * tau
+    store(state, at + dual + LANES, clamp(py, 0 - theta, theta))
+
+
+@helper
+def _divergence(state: Any, at: int, up: int, dual: int) -> Any:
+    """Before a row's start lies another's end, where the dual for x is always 0."""
+    px = load(state, at + dual)
+    across = px - simd.left_neighbours(load(state, at - _NEXT + dual), px)
+    return across + (load(state, at + dual + LANES) - load(state, up + dual + LANES))
+
+
+@helper
 def _iterate_row(state: Any, rows: Any, left: int, right: int, edges: Any, steps: Any) -> None:
     """One dual and one primal update, from column `left` to `right`. `rows` are those above, here and below."""
     (above, row, below), (reach, theta, tau) = rows, steps
-    low, back, at = 0 - theta, 0 - reach, row + left * _PLANES
-    last_pux = last_pvx = simd.splat(0)
-    if left:
-        last_pux, last_pvx = load(state, at - _PLANES * LANES + _PUX), load(state, at - _PLANES * LANES + _PVX)
-    u, v = load(state, at + _U), load(state, at + _V)
+    # One loop for both would need more registers than AVX2 has.
     for x in range(left, right, LANES):
-        at, up, down = row + x * _PLANES, above + x * _PLANES, below + x * _PLANES
-        next_u, next_v = load(state, at + _PLANES * LANES + _U), load(state, at + _PLANES * LANES + _V)
-        edge = load(edges, x)
-        pux = clamp(load(state, at + _PUX) + (simd.right_neighbours(u, next_u) - u) * edge, low, theta)
-        pvx = clamp(load(state, at + _PVX) + (simd.right_neighbours(v, next_v) - v) * edge, low, theta)
-        puy = clamp(load(state, at + _PUY) + (load(state, down + _U) - u) * tau, low, theta)
-        pvy = clamp(load(state, at + _PVY) + (load(state, down + _V) - v) * tau, low, theta)
-        gx, gy = load(state, at + _GX), load(state, at + _GY)
-        pull = clamp((load(state, at + _RHO) + gx * u + gy * v) * load(state, at + _WEIGHT), back, reach)
-        div_u = (pux - simd.left_neighbours(last_pux, pux)) + (puy - load(state, up + _PUY))
-        div_v = (pvx - simd.left_neighbours(last_pvx, pvx)) + (pvy - load(state, up + _PVY))
-        store(state, at + _U, u + pull * gx + div_u)
-        store(state, at + _V, v + pull * gy + div_v)
-        store(state, at + _PUX, pux)
-        store(state, at + _PUY, puy)
-        store(state, at + _PVX, pvx)
-        store(state, at + _PVY, pvy)
-        u, v, last_pux, last_pvx = next_u, next_v, pux, pvx
+        at, down, edge = row + x * _PLANES, below + x * _PLANES, load(edges, x)
+        _update_duals(state, at, down, _U, _PUX, edge, theta, tau)
+        _update_duals(state, at, down, _V, _PVX, edge, theta, tau)
+    for x in range(left, right, LANES):
+        at, up = row + x * _PLANES, above + x * _PLANES
+        u, v, gx, gy = load(state, at + _U), load(state, at + _V), load(state, at + _GX), load(state, at + _GY)
+        pull = clamp((load(state, at + _RHO) + gx * u + gy * v) * load(state, at + _WEIGHT), 0 - reach, reach)
+        u, v = u + _divergence(state, at, up, _PUX), v + _divergence(state, at, up, _PVX)
+        store(state, at + _U, u + pull * gx)
+        store(state, at + _V, v + pull * gy)
 
 
 @helper
@@ -160,7 +168,7 @@ def _sorted_column(state: Any, rows: Any, at: int) -> tuple[Any, Any, Any]:
 @helper
 def _beside(before: Any, here: Any, after: Any, x: int, width: int) -> tuple[Any, Any]:
     """The neighbours to the left and right, with the border repeated."""
-    columns = simd.ramp() + x
+    columns = deal(simd.ramp()) + x
     left, right = simd.left_neighbours(before, here), simd.right_neighbours(here, after)
     return if_less(0, columns, left, here), if_less(columns, width - 1, right, here)
 
@@ -175,7 +183,8 @@ def _median_row(state: Any, rows: Any, plane: int, flow: Any, target: int) -> No
         lows, middles = _beside(before[0], here[0], after[0], x, width), _beside(before[1], here[1], after[1], x, width)
         highs = _beside(before[2], here[2], after[2], x, width)
         low, high = maximum(maximum(lows[0], lows[1]), here[0]), minimum(minimum(highs[0], highs[1]), here[2])
-        store_some(flow, target + x, _middle(low, _middle(middles[0], middles[1], here[1]), high), width - x)
+        median = _middle(low, _middle(middles[0], middles[1], here[1]), high)
+        store_some(flow, target + x, simd.undeal(median), width - x)
         before, here = here, after
 
 
@@ -195,14 +204,15 @@ def refine(
     count, _, height, width = pairs.shape
     row_size = simd.padded(width) * _PLANES
     held = min(height, iterations + _TILE_ROWS + 2)  # The state is a ring of the rows in progress.
-    state = simd.scratch((held + 1) * row_size + _PLANES * LANES)
+    state = simd.scratch((held + 1) * row_size + _NEXT)
     # Where each row starts in the state. A row of zeros comes first, and the last row is repeated.
     starts = np.zeros(height + 2, np.intp)
     for y in range(height + 1):
         starts[y + 1] = (min(y, height - 1) % held + 1) * row_size
     lines = simd.scratch(2 * (_SUMS + 1) * _pitch(width))
     edges = simd.scratch(simd.padded(width))
-    edges[: width - 1] = tau
+    for x in range(0, width, LANES):
+        store(edges, x, if_less(deal(simd.ramp()) + x, width - 1, tau, 0))
     steps = simd.splat(reach), simd.splat(theta), simd.splat(tau)
     for n in range(count):
         for _ in range(warps):

@@ -13,7 +13,9 @@ from streamvid.ops.flow import cpu, cuda
 from streamvid.ops.flow.rules import Calm, Level, Search
 
 _COARSEST_SIDE = 8
-_EXTRA_WARPS = (0, 1, 2, 4)  # From the full size down. Each level costs a quarter of the one before.
+# From the full size down: extra warps, and the factors of the iterations and of lambda. Each level costs a quarter of
+# the one before. The deep ones must carry motion across plain regions, so they are stiffer.
+_SCHEDULE = (0, 1, 1.0), (0, 2, 1.0), (2, 2, 0.6), (4, 2, 0.6)
 _SEARCHED_SHARE, _SEARCHED_PIXELS = 0.35, 16
 # A level with a lesser short side is coarse. There a pair's gain and offset are fitted, and flat regions are calmed.
 _FINE_SIDE = 64
@@ -33,17 +35,20 @@ class TVL1:
     """Settings of TV-L1, for intensities of 0..255.
 
     Args:
-        warps: How often the second frame is warped at full size. Coarser levels get 1 to 4 warps more.
-        iterations: Of the solver, after each warp.
+        warps: How often the second frame is warped at full size. Coarser levels get up to 4 warps more.
+        iterations: Of the solver, after each warp at full size. Coarser levels get twice as many.
         tau: The dual step, at most 0.25.
         lambda_: The weight of the pictures against smoothness. Less gives smoother flow.
         theta: The primal step.
+
+    Example:
+        >>> careful = T.Flow(method=ops.TVL1(warps=3, iterations=30))
     """
 
     warps: int = 1
-    iterations: int = 30
+    iterations: int = 16
     tau: float = 0.25
-    lambda_: float = 0.35
+    lambda_: float = 0.5
     theta: float = 0.3
 
     def __post_init__(self) -> None:
@@ -58,14 +63,15 @@ def _solve(kernels: ModuleType, first: Tensor, second: Tensor, out: Tensor, sett
         pyramid.append(kernels.halve(pyramid[-1]))
     down, right = (min(int(side * _SEARCHED_SHARE), _SEARCHED_PIXELS) for side in pyramid[-1].shape[2:])
     flow, exposure = kernels.start(pyramid[-1], Search(right, down, slack=0.02, penalty=2.0, floor=0.5))
-    steps = float(settings.lambda_ * settings.theta), float(settings.theta), float(settings.tau)
     for depth, pairs in reversed(list(enumerate(pyramid))):
         coarsest, coarse = pairs is pyramid[-1], min(pairs.shape[2:]) < _FINE_SIDE
         if not coarsest:
             flow = kernels.double(flow, *pairs.shape[2:], None if depth else out)
-        warps = settings.warps + _EXTRA_WARPS[-1 if coarsest else min(depth, len(_EXTRA_WARPS) - 1)]
+        extra_warps, times, weight = _SCHEDULE[-1 if coarsest else min(depth, len(_SCHEDULE) - 1)]
+        work = int(settings.warps + extra_warps), int(settings.iterations * times)
+        steps = float(weight * settings.lambda_ * settings.theta), float(settings.theta), float(settings.tau)
         lighting = _OUTLIER if coarse else 0.0, 0 if coarse and depth > _FILTERED_DEPTH else _RADIUS
-        flow = kernels.refine(pairs, flow, exposure, Level(int(warps), int(settings.iterations), *lighting, *steps))
+        flow = kernels.refine(pairs, flow, exposure, Level(*work, *lighting, *steps))
         if coarse and depth:
             kernels.calm(pairs, flow, exposure, Calm(_FLAT, evidence=0.2, speed=0.03 * min(pairs.shape[2:])))
     kernels.finish(flow, out)
@@ -78,6 +84,12 @@ def tvl1(first: Tensor, second: Tensor, *, settings: TVL1 = TVL1()) -> Tensor:
     The channels are x then y, in pixels: what is at p in `first` is at p + flow(p) in `second`. A change of
     brightness is not taken for motion, and the view may shift by a third of the frame. Wide regions that are flat
     in both frames have no flow, and neither has a cut to a blank frame.
+
+    Raises:
+        InputError: If the frames are not uint8, or differ in shape or device.
+
+    Example:
+        >>> flow = ops.tvl1(clip[:-1], clip[1:])  # From each frame of (T, 3, H, W) to the next.
     """
     checks.check_frame_pairs(first, second)
     require_type(TVL1, "a TVL1", settings=settings)
