@@ -17,6 +17,8 @@ from streamvid.shards import Location
 _SHORT_SIDE, _MAX_SIDE = 64, 512
 _STEPS_PER_SECOND = 10
 _BATCH = 32
+# A codec's noise looks like flow, but it takes no pixel further than the first, nor the camera than the second.
+_STILL_PIXELS, _STILL_CAMERA = 1.25, 0.2
 
 
 class Scores(NamedTuple):
@@ -72,21 +74,26 @@ def _tick(frame: Frame) -> int:
 def scores_of(frames: Iterable[tuple[float, Pixels]]) -> Scores:
     steps, shake = _Steps(with_cuts(distinct(frames))), Shake()
     pairs, sums, place, last = iter(steps), np.zeros(6), np.zeros(4), None
+    travel, has_moved = np.zeros(1, np.float32), False
     while batch := list(islice(pairs, _BATCH)):
-        moves = camera.steps([first.pixels for first, _ in batch], [second.pixels for _, second in batch])
+        moves, flow = camera.steps([first.pixels for first, _ in batch], [second.pixels for _, second in batch])
         sums += moves.sum(0)
         # Roll and zoom shake the picture by as much as they move its pixels.
         sides = batch[0][0].pixels.shape[1:]
         radius = math.hypot(*sides) / min(sides) / math.sqrt(12)
         places = place + np.cumsum(moves[:, 2:] * (1, 1, radius, radius), 0)
+        if not has_moved:
+            travels = travel + np.cumsum(flow, 0)
+            has_moved = np.abs(travels).max() > _STILL_PIXELS or np.abs(places).max() * min(sides) > _STILL_CAMERA
+            travel = travels[-1]
         for (first, second), after in zip(batch, places.tolist(), strict=True):
             if first is not last:
                 shake.end_path()
                 shake.add(first.seconds, first.number, list(place))
             shake.add(second.seconds, second.number, after)
             place, last = after, second
-    rates = (sums / (steps.seconds or 1)).tolist()
-    motion, object_motion, pan, tilt, roll, zoom, departure = (round(x, 5) + 0.0 for x in (*rates, shake.result()))
+    measures = [*(sums / (steps.seconds or 1)).tolist(), shake.result()] if has_moved else [0.0] * 7
+    motion, object_motion, pan, tilt, roll, zoom, departure = (round(x, 5) + 0.0 for x in measures)
     # Rounded down, so that a span that starts at a cut holds the new shot's first frame.
     cut_seconds = [math.floor(seconds * 1000 + 1e-6) / 1000 for seconds in steps.cut_seconds]
     return Scores(motion, object_motion, pan, tilt, roll, zoom, departure, len(cut_seconds), cut_seconds)
