@@ -105,7 +105,9 @@ def _camera_errors(pictures: list[Any], scratch: Path) -> list[float]:
     rng, errors = np.random.default_rng(0), []
     for number, picture in enumerate(pictures * 2):
         size, fps = _SIZES[rng.integers(len(_SIZES))], int(rng.choice([8, 12, 15, 24, 30, 60]))
-        rates = dict(zip(_RATES, rng.choice([-1, 1], 4) * np.geomspace(0.04, 0.4)[rng.integers(50, size=4)], strict=True))
+        rates = dict(
+            zip(_RATES, rng.choice([-1, 1], 4) * np.geomspace(0.04, 0.4)[rng.integers(50, size=4)], strict=True)
+        )
         thing = cv2.resize(pictures[(number + 1) % len(pictures)][:256, :256], [min(size) // 3] * 2)
         frames = film(picture, size, fps, 1.5, thing=thing, view=0.6, **rates)
         path = videos.write(scratch / f"filmed-{number}.mp4", frames, fps=fps, preset="ultrafast", crf=20)

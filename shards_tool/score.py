@@ -58,8 +58,8 @@ def score(
     if not any(row.scores for row in rows):
         raise VideoError("No video could be scored.")
     print(f"Wrote {name}, with {len(rows):,} rows.", flush=True)
-    if shared := len(rows) - len({row.path for row in rows}):
-        print(f"{shared:,} rows repeat an earlier row's path, so only their order tells them apart.")
+    if shared := len(rows) - len({(row.path, row.seconds) for row in rows}):
+        print(f"{shared:,} rows repeat an earlier row's path. For `annotate`, score each folder or set by itself.")
     if picture:
         from shards_tool.score_picture import draw, is_replaceable
 

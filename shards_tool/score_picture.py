@@ -73,6 +73,8 @@ def draw(data: Dataset, rows: list[Row], path: Path) -> None:
         histogram, order = line[_EXAMPLES], values.argsort(kind="stable").tolist()
         whole_bins = name == "cuts" and values.max() < 30
         histogram.hist(values, np.arange(values.max() + 2) - 0.5 if whole_bins else 30, color="#4c78a8")
+        histogram.yaxis.get_major_locator().set_params(integer=True)
+        histogram.xaxis.get_major_locator().set_params(nbins=5, integer=name == "cuts", min_n_ticks=1)
         histogram.set_title(f"{name} ({unit})", fontsize=10)
         for axes in (*line[:_EXAMPLES], *line[_EXAMPLES + 1 :]):
             axes.set_axis_off()

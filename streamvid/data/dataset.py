@@ -42,7 +42,7 @@ _COLUMNS = ("path", "split", "seconds", "frames", "height", "width", "start", "e
 class Dataset:
     """A table of rows: each is a video or a span of one, with labels and fields. Opening it decodes nothing.
 
-    `select`, `annotate`, `windows` and `weighted` each return another dataset, and leave this one as it is.
+    `select`, `annotate`, `windows`, `shots` and `weighted` each return another dataset, and leave this one as it is.
 
     Args:
         shards: A pattern (`<000..099>`, `{000..099}` or a glob), a folder of shards or of plain videos, a video, or
@@ -216,6 +216,27 @@ class Dataset:
             return self.with_rows(spans.frame_windows(self.rows, int(length), int(hop)), self.split)
         require_above_zero(1e12, length=length, hop=hop)
         return self.with_rows(spans.second_windows(self.rows, length, hop), self.split)
+
+    def shots(self) -> "Dataset":
+        """Each row as a span for each of its shots, by the field `cut_seconds`, which `sv.score` measures.
+
+        Raises:
+            InputError: A row has no list of times in that field, as a video that could not be scored has not.
+
+        Example:
+            >>> _ = sv.score("shards", "scores.csv")
+            >>> shots = sv.Dataset("shards").annotate("scores.csv").shots()
+        """
+        if "cut_seconds" not in self.row_fields.names:
+            raise InputError("shots needs the field cut_seconds. Run `shards_tool score`, and annotate with its table.")
+        cuts = self.column("cut_seconds").tolist()
+        for number, times in enumerate(cuts):
+            if not isinstance(times, list) or not all(isinstance(t, int | float) and 0 <= t < np.inf for t in times):
+                raise InputError(
+                    f"The cut_seconds of {self.location(number).source} are {times!r}, and no list of times. "
+                    "Leave out the videos with no scores first: data.select(data.column('cuts') >= 0)."
+                )
+        return self.with_rows(spans.between_cuts(self.rows, cuts), self.split)
 
     def weighted(self, weights: ArrayLike | Literal["balanced"], size: int | None = None) -> "Dataset":
         """The same rows, which come in an epoch as often as their weights say.

@@ -49,7 +49,7 @@ def _sources(listed: Annotations, known: dict[str, list[int]]) -> list[str | Non
     return [None if claimed.get((source := found[p]) or "") == p and source in exact else source for p in listed.paths]
 
 
-def _cuts(videos: Videos, ids: list[int]) -> dict[int, Span]:
+def recording_times(videos: Videos, ids: list[int]) -> dict[int, Span]:
     """For those videos that `pack` cut out of a recording, their times in it."""
     stamped = np.repeat([index.stamp is not None for index in videos.indexes], list(map(len, videos.indexes)))
     packed = np.array(ids, np.int64)[stamped[ids]]
@@ -89,7 +89,7 @@ def _pairs(listed: Annotations, videos: Videos) -> Iterator[tuple[int, int, Span
         logging.getLogger("streamvid").warning(message, f"{len(unmatched):,}", place, path)
     unsure = {s for s, span in zip(sources, listed.seconds, strict=True) if s and (span or len(known[s]) > 1)}
     cuts, sizes = (
-        _cuts(videos, [v for s in unsure for v in known[s]]),
+        recording_times(videos, [v for s in unsure for v in known[s]]),
         videos.stored("video_size", np.arange(len(videos))),
     )
     for line, (source, span) in enumerate(zip(sources, listed.seconds, strict=True)):

@@ -1,9 +1,12 @@
-"""Spans of frames: from times, and as sliding windows."""
+"""Spans of frames: from times, as sliding windows, and between cuts."""
+
+from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamvid.data.rows import Rows, require_few_enough
+from streamvid.data.rows import WHOLE, Rows, require_few_enough
 from streamvid.data.videos import Ints
 
 Floats = NDArray[np.float64]
@@ -49,3 +52,17 @@ def second_windows(rows: Rows, length: float, hop: float) -> Rows:
         all_spans.append(spans[is_new])
     order = np.argsort(parents := np.concatenate(all_parents), kind="stable")
     return rows.divided(parents[order], np.concatenate(all_spans)[order])
+
+
+def between_cuts(rows: Rows, cuts: Sequence[Sequence[float]]) -> Rows:
+    """Each row divided at its times, which count from its video's first frame. Only rows with cuts are read."""
+    edges = rows.spans_or_whole().tolist()
+    divided = np.flatnonzero([len(seconds) for seconds in cuts])
+    for places, times in rows.videos.times(rows.ids[divided]):
+        for row in divided[places].tolist():
+            first, stop = edges[row][0], len(times) - 1 if edges[row][1] == WHOLE else edges[row][1]
+            starts = np.unique(times[:-1].searchsorted(np.array(cuts[row]) - _EARLY_SECONDS))
+            edges[row] = [first, *starts[(first < starts) & (starts < stop)].tolist(), stop]
+    spans = np.array([span for row in edges for span in pairwise(row)], np.int64)
+    parents = np.repeat(np.arange(len(rows)), [len(row) - 1 for row in edges])
+    return rows.divided(parents, spans if (spans[:, 1] != WHOLE).any() else None)

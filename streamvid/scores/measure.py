@@ -1,7 +1,8 @@
 """One video's scores, from one pass over its frames."""
 
 import math
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -99,7 +100,14 @@ def scores_of(frames: Iterable[tuple[float, Pixels]]) -> Scores:
     return Scores(motion, object_motion, pan, tilt, roll, zoom, departure, len(cut_seconds), cut_seconds)
 
 
-def measure(location: Location, *, tone_map: bool = True) -> tuple[Scores, str]:
-    """A video's scores, and a note on any damage that it has."""
-    frames = Frames(location, _SHORT_SIDE, max_side=_MAX_SIDE, tone_map=tone_map)
-    return scores_of(frames), frames.damage
+def measure(location: Location, spans: Sequence[slice], *, tone_map: bool) -> tuple[list[Scores], str]:
+    """The scores of spans of a video's frames, and a note on any damage. Only spans that overlap take more passes."""
+    frames, found = Frames(location, _SHORT_SIDE, max_side=_MAX_SIDE, tone_map=tone_map), dict[int, Scores]()
+    order = sorted(enumerate(spans), key=lambda pair: pair[1].start)
+    while len(found) < len(spans):
+        stream, position = iter(frames), 0
+        for place, span in order:
+            if place not in found and span.start >= position:
+                stop = span.stop or sys.maxsize
+                found[place], position = scores_of(islice(stream, span.start - position, stop - position)), stop
+    return [found[place] for place in range(len(spans))], frames.damage

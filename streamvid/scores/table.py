@@ -4,7 +4,7 @@ import contextlib
 import csv
 import json
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,14 +13,18 @@ from streamvid.scores.measure import Scores
 from streamvid.storage import Lock
 
 _HEADER = ["path", *Scores._fields]
-_FORMULA_STARTS = ("=", "+", "-", "@")
+_TIMES = ["start", "end"]  # They follow only if some row has them.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _MERGE_WAIT_SECONDS = 600
 
 
 class Row(NamedTuple):
+    """One video's or span's line of the table."""
+
     path: str  # The video's source.
     scores: Scores | None  # None for a video that cannot be read.
     note: str = ""  # Why not, or what damage it has.
+    seconds: tuple[float, float] | None = None  # Where it starts and ends in its source, unless it is all of that.
     number: int = 0  # Its place in the dataset.
 
 
@@ -30,10 +34,11 @@ def _as_text(path: str) -> str:
 
 
 def _cells(row: Row) -> list[str]:
+    times = [f"{seconds:.4f}" for seconds in row.seconds] if row.seconds else ["", ""]
     if row.scores is None:
-        return [_as_text(row.path), *[""] * len(Scores._fields)]
+        return [_as_text(row.path), *[""] * len(Scores._fields), *times]
     *measures, cuts, cut_seconds = row.scores
-    return [_as_text(row.path), *(f"{value:.5f}" for value in measures), str(cuts), json.dumps(cut_seconds)]
+    return [_as_text(row.path), *(f"{value:.5f}" for value in measures), str(cuts), json.dumps(cut_seconds), *times]
 
 
 class Table:
@@ -50,8 +55,8 @@ class Table:
             with journal.open("rb") as lines:
                 for line in lines:
                     with contextlib.suppress(ValueError, TypeError):  # A kill cut it short.
-                        key, path, scores, note = json.loads(line)
-                        yield key, Row(path, scores and Scores(*scores), note)
+                        key, path, scores, note, seconds = json.loads(line)
+                        yield key, Row(path, scores and Scores(*scores), note, seconds and tuple(seconds))
 
     @contextlib.contextmanager
     def journal(self, part: tuple[int, int]) -> Iterator[Callable[[str, Row], object]]:
@@ -62,7 +67,9 @@ class Table:
         try:
             with (self._folder / f"{name}.jsonl").open("ab", buffering=0) as file:
                 # The line break comes first, to end any line that a kill cut short.
-                yield lambda key, row: file.write(f"\n{json.dumps([key, row.path, row.scores, row.note])}".encode())
+                yield lambda key, row: file.write(
+                    f"\n{json.dumps([key, row.path, row.scores, row.note, row.seconds])}".encode()
+                )
         finally:
             lock.release()
 
@@ -72,7 +79,8 @@ class Table:
             with self._path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
                 # Read after the file is opened, since another part may replace it with later rows.
                 rows = (row for _, row in self.recorded() if row.path in paths or not row.scores)
-                ours = {tuple(_HEADER), *(tuple(_cells(row)) for row in rows)}
+                ours = {tuple(cells) for cells in (_HEADER + _TIMES, *map(_cells, rows))}
+                ours |= {cells[: len(_HEADER)] for cells in ours}
                 if all(tuple(cells) in ours for cells in csv.reader(file)):
                     return
         except FileNotFoundError:
@@ -84,7 +92,7 @@ class Table:
             "Choose another file, or replace it with --overwrite (overwrite=True in Python)."
         )
 
-    def write(self, rows: Iterable[Row]) -> None:
+    def write(self, rows: Collection[Row]) -> None:
         """All at once, so that the file is never seen in part."""
         if not (lock := Lock(self._folder / "table.lock")).acquire(_MERGE_WAIT_SECONDS):
             raise InputError(f"Another job is writing {self._path}. Wait for it to end.")
@@ -92,9 +100,11 @@ class Table:
             with (draft := self._folder / "table").open(
                 "w", encoding="utf-8", errors="surrogateescape", newline=""
             ) as file:
-                writer = csv.writer(file)
-                writer.writerow(_HEADER)
-                writer.writerows(map(_cells, rows))
+                header = _HEADER + _TIMES if any(row.seconds for row in rows) else _HEADER
+                plain, quoting = csv.writer(file), csv.writer(file, quoting=csv.QUOTE_ALL)
+                plain.writerow(header)
+                for row in rows:  # Some spreadsheets would start a new cell, and so a formula, after these.
+                    (quoting if ";" in row.path or "\t" in row.path else plain).writerow(_cells(row)[: len(header)])
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self._path)

@@ -108,7 +108,9 @@ def tvl1(first: Tensor, second: Tensor, *, warps: int = 1, iterations: int = 16)
             if not coarse or depth <= 2:
                 mixed = mixed - F.avg_pool2d(F.pad(mixed, (3, 3, 3, 3), mode="replicate"), 7, 1)
             g = (8 * _step(mixed[:, :1], 1) - _step(mixed[:, :1], 2)) / 24 * inside
-            u = _solve(u, g, mixed[:, 1:], iterations * (2 if coarsest or depth else 1), 0.3 if coarsest or depth > 1 else 0.5)
+            u = _solve(
+                u, g, mixed[:, 1:], iterations * (2 if coarsest or depth else 1), 0.3 if coarsest or depth > 1 else 0.5
+            )
         if coarse and depth:
             u = _calm(pair, u, exposure)
     return u
