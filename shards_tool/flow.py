@@ -114,6 +114,5 @@ def flow(data: Dataset, out: Path, settings: Settings, *, part: tuple[int, int] 
     if share and len(bad) == len(share):
         raise VideoError("No video could be read.")
     earlier = f" {len(share) - len(jobs):,} were there from an earlier run." if len(jobs) < len(share) else ""
-    print(
-        f"Wrote the flow of {len(jobs) - len(bad):,} videos to {printable(out)}, with bound {settings.bound:g}.{earlier}"
-    )
+    count = len(jobs) - len(bad)
+    print(f"Wrote the flow of {count:,} videos to {printable(out)}, with bound {settings.bound:g}.{earlier}")

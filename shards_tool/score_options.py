@@ -13,7 +13,7 @@ def _add_shared(command: cli.Parser) -> None:
         "--part",
         type=_part,
         metavar="I/N",
-        help="do share I of N, counting from 0, as one job of an array (default: all, or a rank's share under torchrun)",
+        help="do share I of N, counting from 0, as one job of an array (default: all, or by rank under torchrun)",
     )
 
 

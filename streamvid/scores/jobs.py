@@ -46,7 +46,7 @@ def _unordered(work: Callable[[Item], Result], items: Sequence[Item], pool: Exec
 def each_result(
     work: Callable[[Item], Result], items: Sequence[Item], pool: Executor | None, title: str | None
 ) -> Iterator[tuple[int, Result]]:
-    """Each video's place with its result, as they finish: in the pool, or else in this process. A title shows progress."""
+    """Each video's place with its result, as they finish in the pool or in this process. A title shows progress."""
     results = _unordered(work, items, pool) if pool else enumerate(map(work, items))
     with tqdm(desc=title, total=len(items), unit=" videos", disable=not (title and items)) as bar:
         bar.mininterval = 0.1 if bar.disable or bar.fp.isatty() else 30  # A log gets few lines.

@@ -19,7 +19,7 @@ _SHORT_SIDE, _MAX_SIDE = 64, 512
 _STEPS_PER_SECOND = 10
 _BATCH = 32
 # A codec's noise looks like flow, but it takes no pixel further than the first, nor the camera than the second.
-_STILL_PIXELS, _STILL_CAMERA = 1.25, 0.2
+_STILL_PIXELS, _STILL_CAMERA = 1.5, 0.2
 
 
 class Scores(NamedTuple):
@@ -69,7 +69,8 @@ class _Steps:
 
 
 def _tick(frame: Frame) -> int:
-    return int(frame.seconds * _STEPS_PER_SECOND + 0.05)  # Containers round times.
+    """By its last repeat: a camera that turns back seems to repeat a frame, and that place must not be skipped."""
+    return int(frame.until * _STEPS_PER_SECOND + 0.05)  # Containers round times.
 
 
 def scores_of(frames: Iterable[tuple[float, Pixels]]) -> Scores:

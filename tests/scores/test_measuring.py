@@ -1,5 +1,6 @@
 import tracemalloc
 
+import cv2
 import numpy as np
 import pytest
 
@@ -35,8 +36,6 @@ def test_a_known_camera_is_found_at_any_size_and_rate_with_an_object_in_view(tmp
 
 def test_signs_are_the_cameras():
     """Made without `film`: a window that moves right and up, a picture that turns left, and one that grows."""
-    import cv2
-
     found = scores_of(timed(PICTURE[60 - n : 124 - n, 2 * n : 80 + 2 * n] for n in range(20)))
     assert (found.pan, found.tilt) == pytest.approx((2 * 25 / 64, 25 / 64), rel=0.02)
     assert found.motion == pytest.approx(5**0.5 * 25 / 64, rel=0.02) and found.object_motion < 0.02
@@ -52,7 +51,7 @@ def test_an_object_before_a_fixed_camera_is_all_of_the_motion():
     assert np.abs(found[2:7]).max() < 0.002
 
 
-@pytest.mark.parametrize("fps", [15, 50])
+@pytest.mark.parametrize("fps", [15, 24, 50])
 def test_shake_is_the_size_of_a_sway(fps):
     found = scores_of(timed(film(PICTURE, (64, 80), fps, 2, pan=0.1, shake=0.02), fps))
     assert found.shake == pytest.approx(0.02 / 2**0.5, rel=0.2)

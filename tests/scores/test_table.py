@@ -14,7 +14,7 @@ from tests.support import videos
 from tests.support.commands import fails, succeeds
 from tests.support.server import serving
 
-HEADER = "path motion object_motion pan tilt roll zoom shake cuts cut_seconds".split()
+HEADER = ["path", "motion", "object_motion", "pan", "tilt", "roll", "zoom", "shake", "cuts", "cut_seconds"]
 QUICK = "--no-picture", "--workers", 1
 
 

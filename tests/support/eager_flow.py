@@ -89,7 +89,7 @@ def _calm(pair: Tensor, u: Tensor, exposure: tuple[Tensor, Tensor]) -> Tensor:
     return u * evidence.maximum((_mean(evidence) / 0.2 - 1).clamp(0, 1) * (speed / 0.03 - 1).clamp(0, 1))
 
 
-def tvl1(first: Tensor, second: Tensor, *, warps: int = 1, iterations: int = 16) -> Tensor:
+def tvl1(first: Tensor, second: Tensor, *, warps: int = 1, iterations: int = 18) -> Tensor:
     pyramid = [torch.cat([_grey(first), _grey(second)], 1)]
     while min(pyramid[-1].shape[2:]) >= 15:
         pyramid.append(_halve(pyramid[-1]))
@@ -100,7 +100,7 @@ def tvl1(first: Tensor, second: Tensor, *, warps: int = 1, iterations: int = 16)
         coarsest, coarse = depth == len(pyramid) - 1, min(height, width) < 64
         if not coarsest:
             u = 2 * F.interpolate(u, scale_factor=2, mode="bilinear")[..., :height, :width]
-        for _ in range(warps + (4 if coarsest or depth > 2 else 2 if depth == 2 else 0)):
+        for _ in range(warps + (4 if coarsest or depth > 2 else 1 if depth == 2 else 0)):
             warped, inside = _warped(pair, u)
             exposure = _fit(warped, inside, exposure) if coarse else exposure
             blend, residual = _exposed(warped, exposure)

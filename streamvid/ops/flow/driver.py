@@ -15,7 +15,7 @@ from streamvid.ops.flow.rules import Calm, Level, Search
 _COARSEST_SIDE = 8
 # From the full size down: extra warps, and the factors of the iterations and of lambda. Each level costs a quarter of
 # the one before. The deep ones must carry motion across plain regions, so they are stiffer.
-_SCHEDULE = (0, 1, 1.0), (0, 2, 1.0), (2, 2, 0.6), (4, 2, 0.6)
+_SCHEDULE = (0, 1, 1.0), (0, 2, 1.0), (1, 2, 0.6), (4, 2, 0.6)
 _SEARCHED_SHARE, _SEARCHED_PIXELS = 0.35, 16
 # A level with a lesser short side is coarse. There a pair's gain and offset are fitted, and flat regions are calmed.
 _FINE_SIDE = 64
@@ -46,7 +46,7 @@ class TVL1:
     """
 
     warps: int = 1
-    iterations: int = 16
+    iterations: int = 18
     tau: float = 0.25
     lambda_: float = 0.5
     theta: float = 0.3
