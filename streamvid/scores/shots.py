@@ -22,6 +22,7 @@ _REPEAT_SHARE = 0.2  # Of the changes before it. A repeated frame still differs 
 _AROUND = 3  # Frames each way that a change is compared with.
 _LEAST_JUMP, _JUMP_RATIO = 4.0, 1.4  # A cut's change is over the first, plus this times the median around it.
 _LEAST_MISMATCH = 0.4
+_LIGHT_SHARE = 0.7  # A change that goes so much one way is one of light.
 _SHORTEST_SHOT = 0.25  # Seconds. Cuts that follow sooner are one transition.
 _MATCHING = ops.TVL1(iterations=8, lambda_=0.2)  # Stiff, so that it cannot bend one scene into another.
 
@@ -88,7 +89,11 @@ def _judge(window: deque[Frame | None]) -> Frame | None:
     # Next to a frame that is held, as in a slide show, the change is none, and those of other cuts say nothing.
     held = before.until - before.seconds > _SHORTEST_SHOT
     usual = statistics.median_low(around) if around and not held else 0.0
-    if frame.change < _LEAST_JUMP + _JUMP_RATIO * usual or _mismatch(before.pixels, frame.pixels) < _LEAST_MISMATCH:
+    if frame.change < _LEAST_JUMP + _JUMP_RATIO * usual:
+        return frame
+    if _mismatch(before.pixels, frame.pixels) < _LEAST_MISMATCH:
+        # The same scene. But a strobe lights it unevenly, which can lead flow astray.
+        frame.is_break = bool(abs(frame.pixels.mean() - before.pixels.mean()) > _LIGHT_SHARE * frame.change)
         return frame
     near = [other for other in window if other and abs(other.seconds - frame.seconds) < _SHORTEST_SHOT]
     across = [(other, frame) if other.number < frame.number else (before, other) for other in near]
