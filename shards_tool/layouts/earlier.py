@@ -25,7 +25,7 @@ class _Video(NamedTuple):
 
 
 def _videos(index: Index) -> list[_Video]:
-    if not index.classes:  # Unlabelled videos are all "train" for want of a choice.
+    if not index.classes and not index.made_splits:  # Unlabelled videos are all "train" for want of a choice.
         return []
     contents = read_contents(index, np.arange(len(index)))[:, 1].tolist()
     folds = [[name.decode() for name in fold.tolist()] for fold in index.splits]

@@ -1,5 +1,7 @@
 """A list's other columns as fields: numbers, flags, lists and text, with None for what is missing."""
 
+import ast
+import contextlib
 import json
 import re
 from collections.abc import Sequence
@@ -10,18 +12,40 @@ from streamvid.errors import InputError
 from streamvid.labels.text import Table, read_text
 
 JSON_LINES = (".jsonl", ".ndjson")
-_MAX_KEYS = 4096
-_MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "none"))  # Among numbers, flags and lists.
+_MAX_ABSENT = 10**6  # Keys that lines lack, unless a hundredth of all are given.
+# Among numbers, flags and lists.
+_MISSING = frozenset(("", "na", "n/a", "nan", "<na>", "null", "none", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"))
+_PLAIN_SIGNS = {0x2212: ord("-")} | {0xFF00 + code: 0x20 + code for code in range(11, 26)}  # And full-width digits.
 _FLAGS = {"true": True, "false": False}
 # A leading zero, or more digits than a number holds, marks an id.
 _WHOLE = re.compile(r"[-+]?(0|[1-9]\d{0,17})")
 _NUMBER = re.compile(
-    r"[-+]?(?:(?:0|[1-9]\d{0,17})?[.,]\d+|(?:0|[1-9]\d{0,17})\.?|inf)(?:e[-+]?\d{1,3})?", re.IGNORECASE
+    r"[-+]?(?:(?:(?:0|[1-9]\d{0,17})?[.,]\d+|(?:0|[1-9]\d{0,17})\.?)(?:e[-+]?\d{1,3})?|inf)", re.IGNORECASE | re.ASCII
 )
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_DECODER = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else float(name))
 
 
-def _numbers(cells: Sequence[str], place: str) -> list[Any] | None:
+def _as_list(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"a {type(value).__name__} is no number, text, list, dict or array")
+    return value.tolist()
+
+
+def plain_json(value: object) -> Any:
+    """A copy in JSON's types: arrays and tensors become lists and numbers, and NaN None. TypeError if it has none."""
+    return _DECODER.decode(json.dumps(value, default=_as_list))
+
+
+def _nested(cell: str) -> Any:
+    """A list or dict, written as JSON or as pandas writes it."""
+    with contextlib.suppress(ValueError):
+        return _DECODER.decode(cell)
+    return plain_json(ast.literal_eval(cell))
+
+
+def _numbers(cells: Sequence[str], place: str, separator: str) -> list[Any] | None:
+    cells = [cell if cell.isascii() else cell.translate(_PLAIN_SIGNS) for cell in cells]
     if all(map(_WHOLE.fullmatch, cells)):
         return list(map(int, cells))
     if not all(map(_NUMBER.fullmatch, cells)):
@@ -31,17 +55,27 @@ def _numbers(cells: Sequence[str], place: str) -> list[Any] | None:
         raise InputError(
             f"{place}: the comma in {with_comma[0]} could mark thousands or decimals. Use a point, or no mark."
         )
+    if separator == ";" and (with_point := [c for c in cells if "." in c]) and all(map(_GROUPED.fullmatch, with_point)):
+        raise InputError(
+            f"{place}: the point in {with_point[0]} could mark thousands or decimals. "
+            "Write thousands with no mark, or save the list with commas between its cells."
+        )
+    if with_comma and separator == ",":
+        raise InputError(
+            f"{place}: the comma in {with_comma[0]} could mark decimals or separate values. "
+            f"Use a point, or write a list as [{with_comma[0]}]."
+        )
     return [float(cell.replace(",", ".")) for cell in cells]
 
 
-def _parsed(cells: Sequence[str], place: str) -> list[Any] | None:
+def _parsed(cells: Sequence[str], place: str, separator: str) -> list[Any] | None:
     if all(cell.lower() in _FLAGS for cell in cells):
         return [_FLAGS[cell.lower()] for cell in cells]
     if not all(cell[0] + cell[-1] in ("[]", "{}") for cell in cells):
-        return _numbers(cells, place)
+        return _numbers(cells, place, separator)
     try:
-        return list(map(json.loads, cells))
-    except (ValueError, RecursionError):
+        return list(map(_nested, cells))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return None
 
 
@@ -51,7 +85,7 @@ def field_values(table: Table, column: int) -> list[Any]:
         return [record.get(table.header[column]) for record in table.records]
     cells = table.cells(column)
     given = [cell for cell in dict.fromkeys(cells) if cell.lower() not in _MISSING]
-    parsed = _parsed(given, f"{table.path}, column {table.header[column]}") if given else None
+    parsed = _parsed(given, f"{table.path}, column {table.header[column]}", table.separator) if given else None
     if parsed is None:
         return [cell or None for cell in cells]
     return list(map(dict(zip(given, parsed, strict=True)).get, cells))
@@ -73,15 +107,17 @@ def read_json_lines(path: Path) -> Table:
         if not line.strip():
             continue
         try:
-            record = json.loads(line)
+            record = _DECODER.decode(line)
         except (ValueError, RecursionError):
             record = None
         if not isinstance(record, dict):
-            raise InputError(f"{path}, line {number}: expected one JSON object, not {line[:80]!r}.")
+            raise InputError(f"{path}, line {number}: expected a whole JSON object on each line, not {line[:80]!r}.")
         places.append(f"{path}, line {number}")
         records.append(record)
+    if not any(records):
+        raise InputError(f"{path} lists no videos.")
     header = list(dict.fromkeys(key for record in records for key in record))
-    if len(header) > _MAX_KEYS:
+    if len(header) * len(records) > _MAX_ABSENT + 100 * sum(map(len, records)):
         raise InputError(f"{path} has {len(header):,} different keys. Give each line a path and a few fields.")
     rows = [
         (place, [_as_cell(record.get(key)) for key in header]) for place, record in zip(places, records, strict=True)
