@@ -8,11 +8,20 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-<<<<<<< HEAD
-from benchmarks import commands, flow, gpu, kernels, loading, report, scale, scores, sources, studies
-=======
-from benchmarks import augmentation, commands, gpu, kernels, loading, report, scale, shaping, sources, studies
->>>>>>> main
+from benchmarks import (
+    augmentation,
+    commands,
+    flow,
+    gpu,
+    kernels,
+    loading,
+    report,
+    scale,
+    scores,
+    shaping,
+    sources,
+    studies,
+)
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Row, cores
 from streamvid import InputError, cli, resolve_device
@@ -24,11 +33,6 @@ HEADLINE: list[Suite] = [
     *(loading.loader, kernels.flow, kernels.rank, kernels.homographies, kernels.kmeans, kernels.warp),
     *(loading.two_stream, loading.ego_chunks, loading.two_cores),
 ]
-<<<<<<< HEAD
-ON_ONE_CORE: list[Suite] = [*HEADLINE, kernels.op_sizes, loading.video_kinds, sources.remote, sources.foreign]
-ON_ONE_CORE += [flow.flow_sizes, flow.flow_errors, scores.scores, scores.score_errors]
-SPEED: list[Suite] = [*ON_ONE_CORE, commands.packing, scale.scale, commands.commands]
-=======
 ON_ONE_CORE: list[Suite] = [
     *HEADLINE,
     kernels.op_sizes,
@@ -39,8 +43,8 @@ ON_ONE_CORE: list[Suite] = [
     sources.foreign,
 ]
 ON_ONE_CORE += [augmentation.recipe, augmentation.augmentations]
+ON_ONE_CORE += [flow.flow_sizes, flow.flow_errors, scores.scores, scores.score_errors]
 SPEED: list[Suite] = [*ON_ONE_CORE, sources.hub, commands.packing, scale.scale, commands.commands]
->>>>>>> main
 STUDIES: list[Suite] = [studies.operator, studies.bursts, studies.features, studies.streams_table, studies.chunks_table]
 SUITES = {suite.__name__: suite for suite in SPEED + STUDIES}
 

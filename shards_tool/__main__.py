@@ -78,7 +78,8 @@ def _flow(options: argparse.Namespace) -> None:
 def _reading_command(commands: Any, name: str, run: Callable[[argparse.Namespace], None], purpose: str) -> cli.Parser:
     command = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
     command.set_defaults(command=run)
-    command.add_argument("pattern", nargs="+", metavar="PATTERN", help="the shards, such as 'shards/<000..099>.tar'")
+    what = "the shards, such as 'shards/<000..099>.tar'" + (", or a folder of videos" if run in (_score, _flow) else "")
+    command.add_argument("pattern", nargs="+", metavar="PATTERN", help=what)
     return command
 
 
