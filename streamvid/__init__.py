@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from streamvid.loading.process import resolve_device
     from streamvid.loading.stages import Stages
     from streamvid.sampling import Bursts, Clip, EveryFrame, Sampler, Segments
+    from streamvid.scores import score
     from streamvid.storage import Storage
 
 __version__ = "0.1.0"
@@ -40,6 +41,7 @@ __all__ = [
     "mix",
     "ops",
     "resolve_device",
+    "score",
     "transforms",
 ]
 
@@ -54,6 +56,7 @@ _HOMES = {
     "Video": "data.video",
     "mix": "data.mixing",
     "resolve_device": "loading.process",
+    "score": "scores",
 }
 
 
