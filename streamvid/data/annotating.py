@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from streamvid.data.lists import Annotations, read_annotations
 from streamvid.data.matching import Matches, match
-from streamvid.data.rows import AS_STORED, WHOLE, Rows, class_numbers, require_few_enough
+from streamvid.data.pairing import UNNAMED, paired
+from streamvid.data.rows import AS_STORED, WHOLE, Rows, class_numbers
 from streamvid.data.values import objects
 from streamvid.data.videos import Ints
 from streamvid.errors import InputError
 from streamvid.labels import MAX_CLASSES, class_key, class_order, whole_number
 from streamvid.shards.index import NO_LABEL, texts
 
-_UNNAMED = -1  # In place of a line, for a row that the list leaves alone.
 _KEPT = -2  # In place of a class number.
 
 
@@ -25,7 +25,7 @@ def _distinct(listed: Annotations, matches: Matches) -> Matches:
     repeated = np.flatnonzero(np.bincount(matches.ids)[matches.ids] > 1)
     said: dict[tuple[object, ...], tuple[int, str]] = {}
     seen = set()
-    for place, line, video, span in zip(repeated, *(column[repeated].tolist() for column in matches), strict=True):
+    for place, line, video, span in zip(repeated, *(column[repeated].tolist() for column in matches[:3]), strict=True):
         cells = {"split": listed.splits[line]} | {name: column[line] for name, column in listed.labels.items()}
         for name, cell in cells.items():
             first, other = said.setdefault((video, listed.seconds[line], name), (line, cell)) if cell else (line, cell)
@@ -38,21 +38,6 @@ def _distinct(listed: Annotations, matches: Matches) -> Matches:
         keep[place] = key not in seen
         seen.add(key)
     return Matches(*(column[keep] for column in matches))
-
-
-def _crossed(rows: Rows, matches: Matches) -> tuple[Ints, Ints, Ints]:
-    """(row, line, span) for each of a row's matches that shares frames with it, or for only those that equal it."""
-    first, last = (matches.ids.searchsorted(rows.ids, side) for side in ("left", "right"))
-    require_few_enough((counts := last - first).sum())
-    parents = np.repeat(np.arange(len(rows)), counts)
-    places = np.arange(len(parents)) - (counts.cumsum() - counts - first)[parents]
-    endless = np.iinfo(np.int64).max
-    ours, theirs = (np.where(s == WHOLE, endless, s) for s in (rows.spans_or_whole()[parents], matches.spans[places]))
-    spans = np.column_stack([np.maximum(ours[:, 0], theirs[:, 0]), np.minimum(ours[:, 1], theirs[:, 1])])
-    is_equal = (ours == theirs).all(1) & (ours[:, 1] != endless)
-    has_equal = np.bincount(parents, is_equal, len(rows)) > 0
-    keep = np.where(has_equal[parents], is_equal, spans[:, 0] < spans[:, 1])
-    return parents[keep], matches.lines[places[keep]], np.where(spans == endless, WHOLE, spans)[keep]
 
 
 def _by_number(listed: Annotations, classes: list[str], numbers: dict[str, int]) -> list[str]:
@@ -82,12 +67,13 @@ def _relabelled(listed: Annotations, name: str, rows: Rows, lines: Ints) -> tupl
     by_number = len(numbers) == len(given) and (not classes or classes[0] == "0" or not set(given) & set(classes))
     if by_number:
         classes = _by_number(listed, classes, numbers)
+    elif 2 * len(strays := numbers.keys() - set(classes)) > len(given):
+        raise InputError(f"{listed.file}: {min(set(given) - strays)!r} is no class number, as the other labels are.")
     else:
-        is_replaced = ((lines != _UNNAMED) | (old == NO_LABEL)).all() and all(cells)
+        is_replaced = ((lines != UNNAMED) | (old == NO_LABEL)).all() and all(cells)
         if is_replaced and not set(map(class_key, given)) & set(map(class_key, classes)):
             classes = []
-        spellings: dict[str, str] = {}
-        known = set(classes)
+        spellings, known = {class_key(name): name for name in reversed(classes)}, set(classes)
         names = [cell if cell in known else spellings.setdefault(class_key(cell), cell) for cell in given]
         numbers = dict(zip(given, class_numbers(classes, names), strict=True))
     new = np.array([*map((numbers | {"": _KEPT, "-1": NO_LABEL}).__getitem__, cells), _KEPT], np.int32)[lines]
@@ -101,12 +87,8 @@ def annotated(rows: Rows, file: Path, *, only: bool) -> Rows:
     if not listed.paths:
         raise InputError(f"{file} lists no videos.")
     matches = _distinct(listed, match(listed, rows.videos, rows.ids))
-    parents, lines, spans = _crossed(rows, matches)
-    if not only:
-        unnamed = np.flatnonzero(~np.isin(rows.ids, matches.ids))
-        order = np.argsort(parents := np.append(parents, unnamed), kind="stable")
-        parents, lines = parents[order], np.append(lines, np.full(len(unnamed), _UNNAMED))[order]
-        spans = np.concatenate([spans, rows.spans_or_whole()[unnamed]])[order]
+    pairs = paired(rows, matches, only=only)
+    parents, lines, spans = pairs[:, 0], pairs[:, 1], pairs[:, 2:]
     rows = rows.divided(parents, spans if (spans[:, 1] != WHOLE).any() else None)
 
     classes, labels, fields = dict(rows.classes), dict(rows.labels), dict(rows.fields)
@@ -115,7 +97,7 @@ def annotated(rows: Rows, file: Path, *, only: bool) -> Rows:
     for name, values in listed.fields.items():
         fields[name] = objects([*values, AS_STORED])[lines]
         if name in rows.fields:
-            fields[name][lines == _UNNAMED] = rows.fields[name][lines == _UNNAMED]
+            fields[name][lines == UNNAMED] = rows.fields[name][lines == UNNAMED]
     splits = texts([*listed.splits, ""])[lines]
     return replace(
         rows, classes=classes, labels=labels, fields=fields, splits=np.where(splits == b"", rows.splits, splits)

@@ -15,6 +15,7 @@ from streamvid.data import spans
 from streamvid.data import weights as weighting
 from streamvid.data.annotating import annotated
 from streamvid.data.fields import RowFields, unknown
+from streamvid.data.matching import recording_times
 from streamvid.data.rows import WHOLE, Rows, require_few_enough
 from streamvid.data.values import objects
 from streamvid.errors import (
@@ -328,7 +329,8 @@ class Dataset:
         Args:
             name: A label, for its class numbers, with -1 for none. A field, for numbers with NaN for a missing one,
                 or else objects with None. Or "path", "split", "seconds", "frames", "height", "width", and a
-                span's "start" and "end" in seconds. Videos that were not packed are read once for their sizes.
+                row's "start" and "end" in seconds of its source.
+                Videos that were not packed are read once for their sizes.
 
         Raises:
             InputKeyError: There is no such column.
@@ -342,8 +344,7 @@ class Dataset:
         require_type(str, "the name of a field or label", name=name)
         if name in rows.labels:
             return rows.labels[name].copy()
-        is_a_field = name in ("start", "end") and rows.spans is None and name in self.row_fields.names
-        if name not in _COLUMNS or is_a_field:
+        if name not in _COLUMNS:
             try:
                 return self.row_fields.values(name, np.arange(len(rows)))
             except InputKeyError:
@@ -355,7 +356,12 @@ class Dataset:
         if name in ("height", "width"):
             return rows.videos.fact(name, rows.ids)
         ranges = rows.frame_ranges() if name == "frames" else rows.second_ranges()
-        return ranges[:, ("start", "end").index(name)] if name in ("start", "end") else ranges[:, 1] - ranges[:, 0]
+        if name in ("frames", "seconds"):
+            return ranges[:, 1] - ranges[:, 0]
+        origins = np.zeros(len(rows.videos))
+        for video, (start, _) in recording_times(rows.videos, np.unique(rows.ids).tolist()).items():
+            origins[video] = start
+        return ranges[:, ("start", "end").index(name)] + origins[rows.ids]
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -1,5 +1,6 @@
 """Reading the list that `Dataset.annotate` is given."""
 
+import logging
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from streamvid.labels import (
     column_name,
     field_name,
     field_values,
+    is_missing,
     is_number,
     is_video,
     parse_span,
@@ -22,13 +24,16 @@ from streamvid.labels import (
     read_json_lines,
     read_text,
     whole_number,
+    words,
 )
 
 _PATH = ("path", "video_path", "file_path", "filepath", "video", "file", "filename", "file_name", "source")
 _LABEL = ("label", "class", "class_name", "category")
-_TIME_ENDINGS = ("", "_time", "_seconds", "_sec", "_s", "_timestamp")
-_START = [f"start{ending}" for ending in _TIME_ENDINGS]
-_END = [f"{word}{ending}" for word in ("end", "stop") for ending in _TIME_ENDINGS]
+_START, _END = {"start", "begin", "onset"}, {"end", "stop", "finish", "offset"}
+_MILLISECONDS = {"ms", "msec", "millis", "milliseconds"}
+_OF_TIME = {"t", "time", "timestamp", "timecode", "at", "s", "sec", "secs", "second", "seconds", *_MILLISECONDS}
+_OF_A_SPAN = {"clip", "segment", "action", "event"}
+_FACTS = ("seconds", "frames", "height", "width")  # What a dataset knows of every video.
 
 
 @dataclass
@@ -54,6 +59,11 @@ def _without_header(file: Path) -> Table:
     width = max((len(cells) for _, cells in rows), default=0)
     if not 1 <= width <= 2:
         raise InputError(f"{file} needs a header with a column named path, and a row for each video.")
+    for place, cells in rows:
+        if len(parts := cells[-1].split()) > 1 and all(map(is_number, parts)):
+            raise InputError(
+                f"{place}: which of {cells[-1]!r} is the label? Give the list a header, such as path,label."
+            )
     return Table(file, ["path", "label"][:width], [(place, [*cells, ""][:width]) for place, cells in rows])
 
 
@@ -65,19 +75,35 @@ def _table(file: Path) -> Table:
     return read_cells(file, _names_paths, is_data=lambda cells: any(map(is_video, cells))) or _without_header(file)
 
 
+def _time_column(table: Table, role: set[str]) -> int | None:
+    titles = [set(words(cell)) for cell in table.header]
+    found = [c for c, title in enumerate(titles) if title & role and title <= role | _OF_TIME | _OF_A_SPAN]
+    if len(found) > 1:
+        raise InputError(
+            f"{table.path}: both {table.header[found[0]]} and {table.header[found[1]]} are times. Keep one."
+        )
+    return found[0] if found else None
+
+
 def _seconds(table: Table, used: set[int | None]) -> list[tuple[float, float] | None]:
-    start, end = table.place_of(_START), table.place_of(_END)
+    start = _time_column(table, _START)
+    end = _time_column(table, _END if start is not None else _END - {"offset"})
     if start is None and end is None:
+        named = [next((cell for cell in table.header if role & set(words(cell))), None) for role in (_START, _END)]
+        if all(named):
+            message = "In %s, %s and %s are fields. Spans need the columns start and end, in seconds."
+            logging.getLogger("streamvid").warning(message, table.path, *named)
         return [None] * len(table.rows)
-    stop = table.place_of(["duration"]) if end is None else end
+    stop = _time_column(table, {"duration"}) if end is None else end
     if start is None or stop is None:
         raise InputError(f"{table.path}: a span needs the columns start and end, in seconds, and it has only one.")
     used |= {start, stop}
-    spans = [
-        parse_span(cells[start], cells[stop], place, is_duration=end is None) if cells[start] or cells[stop] else None
-        for place, cells in table.rows
+    ticks = [1000 if _MILLISECONDS & set(words(table.header[column])) else 1 for column in (start, stop)]
+    times = ((place, cells[start], cells[stop]) for place, cells in table.rows)
+    return [
+        None if is_missing(a) and is_missing(b) else parse_span(a, b, place, ticks=ticks, is_duration=end is None)
+        for place, a, b in times
     ]
-    return spans
 
 
 def _splits(table: Table, used: set[int | None]) -> list[str]:
@@ -93,15 +119,22 @@ def _splits(table: Table, used: set[int | None]) -> list[str]:
     if column is None:
         return [""] * len(table.rows)
     used.add(column)
-    cells = list(set(table.values(column)))
+    cells = [cell for cell in set(table.cells(column)) if not is_missing(cell)]
     meant = SplitNames.settle([names.exactly(cell) or cell.lower() for cell in cells])
-    return list(map({"": "", **dict(zip(cells, meant, strict=True))}.__getitem__, table.cells(column)))
+    splits = dict(zip(cells, meant, strict=True))
+    return [splits.get(cell, "") for cell in table.cells(column)]
 
 
 def _holds_classes(cells: list[str]) -> bool:
     """Fractions and lists are targets of another kind, and so are fields."""
     kinds = set(cells) - {"", "-1"}
     return not any(cell[0] in "[{" or (is_number(cell) and whole_number(cell) is None) for cell in kinds)
+
+
+def _labels(cells: list[str]) -> list[str]:
+    """Among numbers, a word such as NA is no class."""
+    missing = set(filter(is_missing, kinds := set(cells)))
+    return ["" if cell in missing else cell for cell in cells] if all(map(is_number, kinds - missing)) else cells
 
 
 def read_annotations(file: Path, labels: Collection[str]) -> Annotations:
@@ -114,7 +147,7 @@ def read_annotations(file: Path, labels: Collection[str]) -> Annotations:
     used: set[int | None] = {path, *labelled.values()}
     seconds, splits = _seconds(table, used), _splits(table, used)
     free = [column for column in range(len(table.header)) if column not in used and field_name(table, column)]
-    names = [field_name(table, column) for column in free]
+    names = [f"list_{name}" if (name := field_name(table, column)) in _FACTS else name for column in free]
     for name in (name for name in names if names.count(name) > 1):
         raise InputError(f"{file}: two columns are named {name}.")
     return Annotations(
@@ -123,6 +156,6 @@ def read_annotations(file: Path, labels: Collection[str]) -> Annotations:
         [re.sub(r"^'(?=[-+=@\t\r])", "", cell) if cell[:1] == "'" else cell for cell in table.cells(path)],
         seconds,
         splits,
-        {name: table.cells(column) for name, column in labelled.items()},
+        {name: _labels(table.cells(column)) for name, column in labelled.items()},
         {name: field_values(table, column) for name, column in zip(names, free, strict=True)},
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamvid.data.lists import Annotations
 from streamvid.data.rows import WHOLE
@@ -27,6 +28,7 @@ class Matches(NamedTuple):
     lines: Ints
     ids: Ints
     spans: Ints
+    seconds: NDArray[np.float64]  # (n, 2): as listed, but from the video's own start; NaN for a whole video.
 
 
 def _sources(listed: Annotations, known: dict[str, list[int]]) -> list[str | None]:
@@ -128,4 +130,6 @@ def match(listed: Annotations, videos: Videos, wanted: Ints) -> Matches:
             )
         spans[timed[places]] = frames_between(times, seconds[places])
     order = np.argsort(ids, kind="stable")
-    return Matches(lines[order], ids[order], spans[order])
+    listed_seconds = np.full(spans.shape, np.nan)
+    listed_seconds[timed] = seconds.reshape(-1, 2)
+    return Matches(lines[order], ids[order], spans[order], listed_seconds[order])

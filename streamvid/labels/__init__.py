@@ -1,6 +1,6 @@
 """What the names of folders and the rows of lists say about videos: classes, splits and times."""
 
-from streamvid.labels.fields import JSON_LINES, field_name, field_values, plain_json, read_json_lines
+from streamvid.labels.fields import JSON_LINES, field_name, field_values, is_missing, plain_json, read_json_lines
 from streamvid.labels.finder import Finder
 from streamvid.labels.folder import (
     MAX_CLASSES,
@@ -75,6 +75,7 @@ __all__ = [
     "folded",
     "folder_of",
     "folder_with_lists",
+    "is_missing",
     "is_number",
     "is_video",
     "label_by_folders",

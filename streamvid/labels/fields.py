@@ -26,6 +26,11 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DECODER = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else float(name))
 
 
+def is_missing(cell: str) -> bool:
+    """Whether a cell is empty or, as programs write among numbers, says that it is."""
+    return cell.lower() in _MISSING
+
+
 def _as_list(value: Any) -> Any:
     if not hasattr(value, "tolist"):
         raise TypeError(f"a {type(value).__name__} is no number, text, list, dict or array")
@@ -84,7 +89,7 @@ def field_values(table: Table, column: int) -> list[Any]:
     if table.records is not None:
         return [record.get(table.header[column]) for record in table.records]
     cells = table.cells(column)
-    given = [cell for cell in dict.fromkeys(cells) if cell.lower() not in _MISSING]
+    given = [cell for cell in dict.fromkeys(cells) if not is_missing(cell)]
     parsed = _parsed(given, f"{table.path}, column {table.header[column]}", table.separator) if given else None
     if parsed is None:
         return [cell or None for cell in cells]

@@ -176,7 +176,9 @@ def read_cells(
         except csv.Error:
             continue
         if header is not None:
-            found = itertools.islice(_rows(path, reader, list(map(column_name, header))), rows)
+            found = itertools.islice(
+                _rows(path, reader, list(map(column_name, header)), text.count('"') % 2 == 1), rows
+            )
             return Table(path, header, list(found), separator=separator)
     return None
 
@@ -192,10 +194,22 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]], key: str) -> tu
     return table.names, table.named_rows(places)
 
 
-def _rows(path: Path, reader: Any, names: list[str]) -> Iterator[tuple[str, list[str]]]:
+def _require_closed_quotes(cells: list[str], place: str, separator: str, is_quoting_odd: bool) -> None:
+    """A cell may run over several lines, but not over rows."""
+    for line in (line for cell in cells for line in cell.split("\n")[1:]):
+        parts = [part.strip() for part in line.split(separator)]
+        if len(parts) > 1 and (is_quoting_odd or any(_PATH_ROW.fullmatch(part) for part in parts)):
+            raise InputError(f"{place} opens a quote that is not closed, and would take in the rows below it.")
+
+
+def _rows(path: Path, reader: Any, names: list[str], is_quoting_odd: bool) -> Iterator[tuple[str, list[str]]]:
+    line = reader.line_num
     try:
         for raw in reader:
             cells, place = [cell.strip() for cell in raw], f"{path}, row {reader.line_num}"
+            if reader.line_num > line + 1:
+                _require_closed_quotes(cells, f"{path}, row {line + 1}", reader.dialect.delimiter, is_quoting_odd)
+            line = reader.line_num
             if not any(cells) or cells[0].startswith("# "):
                 continue
             if column_name(cells[0]) == names[0] and list(map(column_name, cells)) == names:

@@ -128,7 +128,8 @@ class Loader:
             nvdec.require()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_feed": None, "_iteration": None, "_progress": dataclasses.replace(self._progress)}
+        progress = dataclasses.replace(self._progress, begun=self._progress.begun and not self.remaining)
+        return vars(self) | {"_feed": None, "_iteration": None, "_progress": progress}
 
     def _plan(self) -> Plan:
         rank, world_size = rank_and_world_size(*self._ranks)

@@ -50,7 +50,7 @@ def _strips(name: str, clip: Tensor) -> Iterator[Strip]:
         yield name if clip.dtype == torch.uint8 else f"{name}, stretched to its range", list(map(_tile, pixels))
     if channels not in (1, 3):
         flow, is_bytes = clip[:, 3 * (channels % 2) :][:, :2].float().nan_to_num(), clip.dtype == torch.uint8
-        colours, limit = flow_colours(flow - 127.5 if is_bytes else flow)
+        colours, limit = flow_colours((flow - 127.5).trunc() if is_bytes else flow)
         tiles = list(map(_tile, colours))
         yield f"{name}: full colour is {limit:.3g} {'levels' if is_bytes else 'px'}", [*tiles, _key(tiles[0].height)]
 

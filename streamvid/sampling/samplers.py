@@ -142,7 +142,7 @@ class Sampler:
 
         Return (T,) numbers in any order, or (runs, length) for runs with one rising stride, whose neighbours are
         then decoded once. Past either end, the end frame repeats. `rng` is the sample's own generator, or None if
-        the loader does not shuffle.
+        the loader does not shuffle. In a span, `seconds` are those of its own frames, which count from 0.
         """
         raise InputError(f"{type(self).__name__} must define frames(self, seconds, rng).")
 

@@ -61,6 +61,8 @@ class View(NamedTuple):
 
     def crop(self, top: int, left: int, height: int, width: int, size: tuple[int, int] | None = None) -> "View":
         """A box of this view's output pixels, scaled to `size` if that is given."""
+        if top % 1 or left % 1 or height % 1 or width % 1:
+            raise InputError(f"a crop takes whole pixels, not {height}x{width} at row {top}, column {left}")
         if height > self.height or width > self.width:
             raise InputError(
                 f"a crop of {height}x{width} does not fit its {self.height}x{self.width} frames. "

@@ -89,7 +89,9 @@ class Track:
         resampler, form, due, place = None, None, 0.0, 0
         for time, frame in chain(self._frames(self.stream, start), [(None, None)]):
             new_form = frame and (frame.format.name, frame.layout.name, frame.sample_rate)
-            is_break = new_form != form or (time is not None and abs(time - due) > _DRIFT_SECONDS)
+            # After a seek in a program stream, the first stamps are guesses.
+            drift = _DRIFT_SECONDS / 10 if self._may_jump and due < start - _DRIFT_SECONDS else _DRIFT_SECONDS
+            is_break = new_form != form or (time is not None and abs(time - due) > drift)
             batches = [(place, resampler.resample(None))] if is_break and resampler else []
             if is_break and frame is not None:
                 resampler, form = av.AudioResampler("flt", rate=rate), new_form

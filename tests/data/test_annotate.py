@@ -2,6 +2,7 @@ import io
 import json
 import pickle
 import tarfile
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -101,6 +102,29 @@ def test_rows_with_times_are_spans_of_the_uncut_video(data, listed):
         assert batch.frame_indices.tolist() == [[10, 11, 12, 13, 14, 14, 14]] * 2 and batch.mask.sum() == 10
 
 
+@pytest.mark.parametrize("names", ["start_ms,end_ms", "onset_ms,offset_ms", "startTimeMs,endTimeMs"])
+def test_times_have_other_names_and_units(data, listed, names):
+    assert data.annotate(listed(f"path,{names}\n{C},400,600\n"), only=True).rows.spans.tolist() == [[10, 15]]
+
+
+@pytest.mark.parametrize(("hop", "decimals"), [(1, 2), (4, 1), (4, 6)])
+def test_rounded_times_find_their_windows_and_leave_the_others(tmp_path, listed, hop, decimals):
+    windows = sv.Dataset(videos.write_numbered(tmp_path / "a.mp4", 60, fps=Fraction(30000, 1001))).windows(16, hop)
+    times = enumerate(zip(windows.column("start").round(decimals), windows.column("end").round(decimals), strict=True))
+    scored = windows.annotate(
+        listed("path,start,end,n\n" + "".join(f"a.mp4,{a},{b},{n}\n" for n, (a, b) in times if n % 3))
+    )
+    assert scored.rows.spans.tolist() == windows.rows.spans.tolist()
+    assert np.array_equal(scored.column("n"), [n if n % 3 else np.nan for n in range(len(windows))], equal_nan=True)
+
+
+def test_spellings_gaps_and_taken_names_make_no_new_classes_or_columns(data, listed):
+    assert data.annotate(listed(f"path,label\n{A},BERRY\n{C},Berry\n")).classes == data.classes
+    rows = data.annotate(listed(f"path,label,split,height\n{A},2,NA,1.8\n{B},NA,,\n"))
+    assert (rows.classes, rows.splits) == (data.classes, data.splits)
+    assert (by_path(rows, "class")[A], by_path(rows, "class")[B], by_path(rows, "list_height")[A]) == (2, 1, 1.8)
+
+
 def test_the_times_of_a_recording_find_the_clips_that_were_cut_from_it(tmp_path, listed):
     videos.write_numbered(tmp_path / "videos/long.mp4", 100)
     cuts = listed("path,start,end,label\nlong.mp4,1,2,a\nlong.mp4,2.4,3.4,b\n")
@@ -109,6 +133,12 @@ def test_the_times_of_a_recording_find_the_clips_that_were_cut_from_it(tmp_path,
     rows = data.annotate(listed("path,start,end,n\nlong.mp4,1,2,0\nlong.mp4,2.8,3,1\n"))
     firsts = {row.fields["n"]: (videos.read_number(row[0]), len(row)) for row in rows}
     assert firsts == {0: (25, 25), 1: (70, 5)}
+    windows = data.windows(10)
+    text = "".join(
+        f"long.mp4,{a},{b},{n}\n" for n, (a, b) in enumerate(zip(*map(windows.column, ("start", "end")), strict=True))
+    )
+    assert windows.annotate(listed("path,start,end,n\n" + text)).column("n").tolist() == list(range(6))
+    assert [videos.read_number(row[0]) for row in windows] == (25 * windows.column("start")).round().tolist()
     with pytest.raises(sv.InputError, match="packed as clips"):
         data.annotate(listed("path,start,end\nlong.mp4,0,0.5\n"))
 
@@ -123,6 +153,9 @@ def test_the_times_of_a_recording_find_the_clips_that_were_cut_from_it(tmp_path,
         (f"path,split\n{A},train\n{A},test\n", "row 3.*'test', and 'train'"),
         (f"path,label\n{A},7\n", "class number 7"),
         (f"{A} 1\n{B} 2\n", "numbers the dataset's classes in another way"),
+        (f'path,caption\n{A},"Hello, he says\n{B},A cat\n', "row 2 opens a quote"),
+        (f"path,label\n{A},1\n{B},2\n{C},?\n", "'\\?' is no class number"),
+        (f"{A} 20 2\n", "which of"),
         ("name,n\nx,1\n", "path"),
         ("", "path"),
     ],

@@ -80,7 +80,7 @@ def test_a_copy_of_a_running_loader_has_its_state_and_its_own_workers(data, clon
         with clone(loader) as other:
             assert other.state_dict() == loader.state_dict()
             theirs = pixels(other)
-        assert len(list(batches)) == 4 and torch.equal(theirs, pixels(loader))
+        assert len(theirs) == 19 and torch.equal(theirs, pixels(batches))
 
 
 def test_a_dtype_changes_pictures_and_no_count(data):
