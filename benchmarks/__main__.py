@@ -8,7 +8,21 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import augmentation, commands, gpu, kernels, learning, loading, report, scale, shaping, sources, studies
+from benchmarks import (
+    augmentation,
+    commands,
+    flow,
+    gpu,
+    kernels,
+    learning,
+    loading,
+    report,
+    scale,
+    scores,
+    shaping,
+    sources,
+    studies,
+)
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Row, cores
 from streamvid import InputError, cli, resolve_device
@@ -30,7 +44,8 @@ ON_ONE_CORE: list[Suite] = [
     sources.foreign,
 ]
 ON_ONE_CORE += [augmentation.recipe, augmentation.augmentations]
-SPEED: list[Suite] = [*ON_ONE_CORE, commands.packing, scale.scale, commands.commands]
+ON_ONE_CORE += [flow.flow_sizes, flow.flow_errors, scores.scores, scores.score_errors]
+SPEED: list[Suite] = [*ON_ONE_CORE, sources.hub, commands.packing, scale.scale, commands.commands]
 STUDIES: list[Suite] = [studies.operator, studies.bursts, studies.features, studies.streams_table, studies.chunks_table]
 STUDIES += [learning.finetune, learning.evaluation_views, learning.paper_fits]
 SUITES = {suite.__name__: suite for suite in SPEED + STUDIES}

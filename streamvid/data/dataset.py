@@ -15,6 +15,7 @@ from streamvid.data import spans
 from streamvid.data import weights as weighting
 from streamvid.data.annotating import annotated
 from streamvid.data.fields import RowFields, unknown
+from streamvid.data.matching import recording_times
 from streamvid.data.rows import WHOLE, Rows, require_few_enough
 from streamvid.data.values import objects
 from streamvid.errors import (
@@ -42,7 +43,7 @@ _COLUMNS = ("path", "split", "seconds", "frames", "height", "width", "start", "e
 class Dataset:
     """A table of rows: each is a video or a span of one, with labels and fields. Opening it decodes nothing.
 
-    `select`, `annotate`, `windows` and `weighted` each return another dataset, and leave this one as it is.
+    `select`, `annotate`, `windows`, `shots` and `weighted` each return another dataset, and leave this one as it is.
 
     Args:
         shards: A pattern (`<000..099>`, `{000..099}` or a glob), a folder of shards or of plain videos, a video, or
@@ -218,6 +219,27 @@ class Dataset:
         require_above_zero(1e12, length=length, hop=hop)
         return self.with_rows(spans.second_windows(self.rows, length, hop), self.split)
 
+    def shots(self) -> "Dataset":
+        """Each row as a span for each of its shots, by the field `cut_seconds`, which `sv.score` measures.
+
+        Raises:
+            InputError: A row has no list of times in that field, as a video that could not be scored has not.
+
+        Example:
+            >>> _ = sv.score("shards", "scores.csv")
+            >>> shots = sv.Dataset("shards").annotate("scores.csv").shots()
+        """
+        if "cut_seconds" not in self.row_fields.names:
+            raise InputError("shots needs the field cut_seconds. Run `shards_tool score`, and annotate with its table.")
+        cuts = self.column("cut_seconds").tolist()
+        for number, times in enumerate(cuts):
+            if not isinstance(times, list) or not all(isinstance(t, int | float) and 0 <= t < np.inf for t in times):
+                raise InputError(
+                    f"The cut_seconds of {self.location(number).source} are {times!r}, and no list of times. "
+                    "Leave out the videos with no scores first: data.select(data.column('cuts') >= 0)."
+                )
+        return self.with_rows(spans.between_cuts(self.rows, cuts), self.split)
+
     def weighted(self, weights: ArrayLike | Literal["balanced"], size: int | None = None) -> "Dataset":
         """The same rows, which come in an epoch as often as their weights say.
 
@@ -307,7 +329,8 @@ class Dataset:
         Args:
             name: A label, for its class numbers, with -1 for none. A field, for numbers with NaN for a missing one,
                 or else objects with None. Or "path", "split", "seconds", "frames", "height", "width", and a
-                span's "start" and "end" in seconds. Videos that were not packed are read once for their sizes.
+                row's "start" and "end" in seconds of its source.
+                Videos that were not packed are read once for their sizes.
 
         Raises:
             InputKeyError: There is no such column.
@@ -321,8 +344,7 @@ class Dataset:
         require_type(str, "the name of a field or label", name=name)
         if name in rows.labels:
             return rows.labels[name].copy()
-        is_a_field = name in ("start", "end") and rows.spans is None and name in self.row_fields.names
-        if name not in _COLUMNS or is_a_field:
+        if name not in _COLUMNS:
             try:
                 return self.row_fields.values(name, np.arange(len(rows)))
             except InputKeyError:
@@ -334,7 +356,12 @@ class Dataset:
         if name in ("height", "width"):
             return rows.videos.fact(name, rows.ids)
         ranges = rows.frame_ranges() if name == "frames" else rows.second_ranges()
-        return ranges[:, ("start", "end").index(name)] if name in ("start", "end") else ranges[:, 1] - ranges[:, 0]
+        if name in ("frames", "seconds"):
+            return ranges[:, 1] - ranges[:, 0]
+        origins = np.zeros(len(rows.videos))
+        for video, (start, _) in recording_times(rows.videos, np.unique(rows.ids).tolist()).items():
+            origins[video] = start
+        return ranges[:, ("start", "end").index(name)] + origins[rows.ids]
 
     @functools.cached_property
     def fingerprint(self) -> str:

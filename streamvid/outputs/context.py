@@ -1,7 +1,7 @@
 """What a transform knows about its batch, and its random draws."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,6 +20,13 @@ class Context:
     A sample's draws depend on the seed, the epoch, the sample and the transform's place in the loader, and not
     on the batch, the workers or the device. Each call gives new draws. Each view of a sample is a clip of its own.
     `labels` and `fields` are as in a Batch, with one entry for each clip.
+
+    Example:
+        >>> def dim(clips, ctx):
+        ...     return (clips * ctx.uniform(0.5, 1, shape=(1, 1, 1, 1))).byte()
+        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(4), transforms=[dim], workers=0)
+        >>> next(iter(loader))["rgb"].shape
+        torch.Size([1, 4, 3, 48, 64])
     """
 
     seed: int
@@ -58,6 +65,13 @@ class Context:
     def uniform(self, low: float = 0.0, high: float = 1.0, shape: tuple[int, ...] = ()) -> Tensor:
         """float32 (B, *shape) on the clips' device."""
         return upload([rng.uniform(low, high, shape) for rng in self.generators], self.device, torch.float32)
+
+
+def followed(matrices: Tensor, moves: Iterable[Tensor]) -> Tensor:
+    """Matrices (B, 3, 3), and then each of these moves."""
+    for move in moves:  # A matrix product could be rounded to TF32 or bfloat16.
+        matrices = (move[..., None] * matrices[:, None]).sum(2)
+    return matrices
 
 
 Transform = Callable[[Tensor, Context], Tensor]
