@@ -14,25 +14,20 @@ from train.recipes import presets_of
 CPU = torch.device("cpu")
 
 
-def trained(recipe, data, size, steps, rate):
-    """A batch's log-probabilities of its right answers, before and after steps on it."""
+def begun(recipe, data, size):
+    """A stepper and a batch."""
     torch.manual_seed(0)
     recipe, model = dataclasses.replace(recipe, batch_size=size).begin(data.label_classes, [], None)
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0
     batch = next(iter(recipe.loader(data, None, batch_size=size, workers=0, device=CPU)))
-    stepper = Stepper(model.placed(CPU), recipe, Ranks(CPU))
+    return Stepper(model.placed(CPU), recipe, Ranks(CPU)), batch
 
-    @torch.no_grad()
-    def right():
-        torch.manual_seed(0)
-        for module in model.train().modules():  # Batch norm has no statistics yet, and dropout would be noise.
-            if isinstance(module, torch.nn.Dropout):
-                module.p = 0
-        return model(batch.outputs)["class"][range(size), batch.labels["class"]]
 
-    before = right()
-    for step in range(steps):
-        stepper.step(batch, step, rate)
-    return before, right()
+def right(model, batch):
+    """The log-probabilities of the right answers. In training mode, since batch norm has no statistics yet."""
+    return model.train()(batch.outputs)["class"][range(len(batch)), batch.labels["class"]]
 
 
 @pytest.mark.parametrize(("name", "preset", "rate", "changes"), [
@@ -45,20 +40,25 @@ def test_each_recipe_fits_a_batch(data, backbone, name, preset, rate, changes):
     recipe = dataclasses.replace(presets_of(name)[preset], **changes)
     if name == "finetune":
         recipe = dataclasses.replace(recipe, backbone=str(backbone))
-    before, after = trained(recipe, data, 4, 12, rate)
-    assert before.exp().min() < 0.4 and after.exp().min() > 0.6
+    stepper, batch = begun(recipe, data, 4)
+    assert right(stepper.model, batch).exp().min() < 0.4
+    for step in range(12):
+        stepper.step(batch, step, rate)
+    assert right(stepper.model, batch).exp().min() > 0.6
 
 
 @pytest.mark.parametrize(("backbone", "streams"), [
     ("c3d", "rgb"), ("tcdc", "rgb+flow"), ("tcdc", "rank+flow"),
     ("resnet50", "flow"), ("resnet101", "rgb"), ("slowfast", "flow"),
 ])  # fmt: skip
-def test_every_backbone_and_stream_learns_from_a_batch(data, backbone, streams):
+def test_every_backbone_and_stream_steps_toward_the_right_answers(data, backbone, streams):
     changes = {"backbone": backbone, "streams": streams, "frames": 12, "crop": 32, "optimizer": "sgd"}
-    before, after = trained(
-        dataclasses.replace(presets_of("tcdc")["small"], **changes), data, 2, 1, 1e-8 if "resnet" in backbone else 1e-6
-    )
-    assert after.sum() > before.sum()
+    stepper, batch = begun(dataclasses.replace(presets_of("tcdc")["small"], weight_decay=0, **changes), data, 2)
+    weights = list(stepper.model.parameters())
+    uphill = torch.autograd.grad(right(stepper.model, batch).mean(), weights)
+    expected = [weight.detach() + slope for weight, slope in zip(weights, uphill, strict=True)]
+    stepper.step(batch, 0, 1.0)
+    assert uphill[0].any() and all(map(torch.allclose, weights, expected))
 
 
 def chosen_epoch(accuracies, videos):
