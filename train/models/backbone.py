@@ -3,6 +3,8 @@
 import contextlib
 import json
 import logging
+import re
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -26,7 +28,7 @@ def _explained(message: str) -> Iterator[None]:
     except StreamvidError:
         raise
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0][:160].rstrip(".: ") or type(error).__name__
+        cause = textwrap.shorten(re.split(r"\n|\. ", str(error).strip())[0], 200).rstrip(".:") or type(error).__name__
         raise InputError(message.replace("{cause}", cause)) from None
     finally:
         logging.disable(before)
