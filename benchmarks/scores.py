@@ -26,7 +26,7 @@ _RATES = "pan", "tilt", "roll", "zoom"
 
 def _frames(path: Path) -> Iterator[av.VideoFrame]:
     with path.open("rb") as file, open_video(file) as stream:
-        for packet in stream.container.demux(stream):  # type: ignore[union-attr]
+        for packet in stream.container.demux(stream):  # type: ignore[attr-defined]
             yield from packet.decode()
 
 
@@ -91,7 +91,7 @@ def scores(inputs: Inputs) -> Iterator[Row]:
     for name, paths in _sets(inputs).items():
         few = paths[:: -(-len(paths) // 10)]
         count, work = _decode(few), f"Frames scored, {name}"
-        peers = {"one bare decode": (call(_decode, few), 0.5)}
+        peers: dict[str, tuple[Any, float]] = {"one bare decode": (call(_decode, few), 0.5)}
         if has_peer:
             peers["Farneback and PySceneDetect"] = call(_farneback_and_cuts, few), 3
         ours = call(sv.score, sv.Dataset.of_files(few))

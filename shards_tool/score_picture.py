@@ -56,8 +56,8 @@ def _example(axes: Any, data: Dataset, row: Row, name: str) -> None:
     assert row.scores
     cuts = row.scores.cut_seconds
     at_a_cut = name == "cuts" and cuts and cuts[0] < _LATEST_SECONDS
-    times = (max(cuts[0] - 0.001, 0), cuts[0]) if at_a_cut else (0, _APART_SECONDS)
-    axes.imshow(_two_frames(data.location(row.number), *times, data.tone_map))
+    start, stop = (max(cuts[0] - 0.001, 0), cuts[0]) if at_a_cut else (0, _APART_SECONDS)
+    axes.imshow(_two_frames(data.location(row.number), start, stop, data.tone_map))
     title = f"{getattr(row.scores, name):.3g}   {printable(PurePosixPath(row.path).name)[-36:]}"
     axes.set_title(title, fontsize=9, parse_math=False)
 

@@ -205,10 +205,10 @@ def _split(first: Any, second: Any, flow: Any, out: Any) -> None:
         out[n, 2], out[n, 3], out[n, 4], out[n, 5] = -x, y, -turn, zoom
 
 
-def steps(first: list[Pixels], second: list[Pixels]) -> tuple[NDArray[np.float64], NDArray[np.float32]]:
+def steps(first: list[Pixels], second: list[Pixels]) -> tuple[NDArray[np.float64], torch.Tensor]:
     """For pairs of frames, (N, 6): motion, object motion, pan, tilt, roll and zoom in short sides; and their flow."""
     a, b, out = np.stack(first), np.stack(second), np.empty((len(first), 6))
-    flow = ops.tvl1(torch.from_numpy(a), torch.from_numpy(b), settings=_FLOW).numpy()
-    _split(a, b, flow, out)
+    flow = ops.tvl1(torch.from_numpy(a), torch.from_numpy(b), settings=_FLOW)
+    _split(a, b, flow.numpy(), out)
     out[:, :4] /= min(a.shape[2:])
     return out, flow

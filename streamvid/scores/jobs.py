@@ -10,7 +10,8 @@ from tqdm import tqdm
 
 from streamvid.errors import InputError, StreamvidError, require_type, require_whole
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _IN_FLIGHT = 512
 
 

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from torch.nn.functional import avg_pool2d
 
 from streamvid.scores import camera
 from streamvid.scores.reading import Frames, Pixels
@@ -18,8 +19,9 @@ from streamvid.shards import Location
 _SHORT_SIDE, _MAX_SIDE = 64, 512
 _STEPS_PER_SECOND = 10
 _BATCH = 32
-# A codec's noise looks like flow, but it takes no pixel further than the first, nor the camera than the second.
-_STILL_PIXELS, _STILL_CAMERA = 1.5, 0.2
+# A codec's noise looks like flow, but it takes no patch further than the first, nor the camera than the second.
+_STILL_PIXELS, _STILL_CAMERA = 1.25, 0.2
+_PATCH = 4
 
 
 class Scores(NamedTuple):
@@ -85,7 +87,7 @@ def scores_of(frames: Iterable[tuple[float, Pixels]]) -> Scores:
         radius = math.hypot(*sides) / min(sides) / math.sqrt(12)
         places = place + np.cumsum(moves[:, 2:] * (1, 1, radius, radius), 0)
         if not has_moved:
-            travels = travel + np.cumsum(flow, 0)
+            travels = travel + avg_pool2d(flow, _PATCH, ceil_mode=True).numpy().cumsum(0)
             has_moved = np.abs(travels).max() > _STILL_PIXELS or np.abs(places).max() * min(sides) > _STILL_CAMERA
             travel = travels[-1]
         for (first, second), after in zip(batch, places.tolist(), strict=True):

@@ -54,7 +54,7 @@ def test_an_object_before_a_fixed_camera_is_all_of_the_motion():
 @pytest.mark.parametrize("fps", [15, 24, 50])
 def test_shake_is_the_size_of_a_sway(fps):
     found = scores_of(timed(film(PICTURE, (64, 80), fps, 2, pan=0.1, shake=0.02), fps))
-    assert found.shake == pytest.approx(0.02 / 2**0.5, rel=0.2)
+    assert found.shake == pytest.approx(0.02 / 2**0.5, rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -121,3 +121,7 @@ def test_joins_of_real_clips_are_found(real_data, tmp_path):
 
     joins = joined(sorted((real_data / "ucf101").glob("*/*"))[::19], tmp_path / "joined.avi")
     assert sv.score(tmp_path / "joined.avi").rows[0].scores.cut_seconds == pytest.approx(joins, abs=0.002)
+
+
+def test_a_small_object_is_not_taken_for_noise():
+    assert scores_of(timed(shot(thing=255 - THING[:6, :6]))).object_motion > 0.0005

@@ -9,7 +9,7 @@ from PIL import Image
 
 import streamvid as sv
 from shards_tool.__main__ import main
-from streamvid.scores import scoring
+from streamvid.scores import Frames, scoring
 from tests.support import videos
 from tests.support.commands import fails, succeeds
 from tests.support.server import serving
@@ -179,3 +179,10 @@ def test_flow_writes_denseflows_files(folder, tmp_path, options, level):
     assert (np.median(x), np.median(y)) == pytest.approx((level, 127.5), abs=1.5)
     assert "another --bound" in fails(main, *command, "--bound", 20)
     assert "not empty" in fails(main, "flow", folder, "--out", folder)
+
+
+def test_frames_are_those_that_a_dataset_gives(real_data):
+    for name in "phones/sample_rotate_and_reflect.mp4", "videos/video_90.mov", "videos/test_non_zero_start.mp4":
+        data = sv.Dataset(real_data / name)
+        seconds, pixels = next(iter(Frames(data.location(0))))
+        assert seconds == 0 and np.array_equal(pixels, data[0].read([0])[0])

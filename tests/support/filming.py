@@ -7,7 +7,7 @@ import numpy as np
 
 
 def film(picture, size, fps, seconds, *, pan=0.0, tilt=0.0, roll=0.0, zoom=0.0, shake=0.0, thing=None, view=0.45):
-    """Rates are as in the scores. `shake` is the amplitude of a sway at 3 Hz, and `view` the share of the picture's
+    """Rates are as in the scores. `shake` is the amplitude of a sway at 2.3 Hz, and `view` the share of the picture's
     short side that is in view. `thing` is a picture that crosses the frame leftward, at 0.25 short sides a second.
     """
     (height, width), short, count = size, min(size), round(fps * seconds)
@@ -17,7 +17,7 @@ def film(picture, size, fps, seconds, *, pan=0.0, tilt=0.0, roll=0.0, zoom=0.0, 
     if (excess := abs(lens).min()) > 1:
         picture = cv2.resize(picture, None, fx=1 / excess, fy=1 / excess, interpolation=cv2.INTER_AREA)
         lens /= excess
-    centres = np.cumsum(lens * complex(pan, -tilt) * short / fps) + lens * short * shake * np.sin(6 * math.pi * times)
+    centres = np.cumsum(lens * complex(pan, -tilt) * short / fps) + lens * short * shake * np.sin(4.6 * math.pi * times)
     centres += complex(*picture.shape[1::-1]) / 2 - centres.mean()
     for time, a, centre in zip(times, lens, centres, strict=True):
         corner = centre - a * complex(width - 1, height - 1) / 2
