@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamvid.data.lists import Annotations
 from streamvid.data.rows import WHOLE
@@ -13,6 +14,7 @@ from streamvid.data.spans import frames_between
 from streamvid.data.videos import Ints, Videos
 from streamvid.errors import InputError
 from streamvid.labels import Finder
+from streamvid.shards import cut_of
 
 Span = tuple[float, float]
 
@@ -26,6 +28,7 @@ class Matches(NamedTuple):
     lines: Ints
     ids: Ints
     spans: Ints
+    seconds: NDArray[np.float64]  # (n, 2): as listed, but from the video's own start; NaN for a whole video.
 
 
 def _sources(listed: Annotations, known: dict[str, list[int]]) -> list[str | None]:
@@ -53,9 +56,9 @@ def recording_times(videos: Videos, ids: list[int]) -> dict[int, Span]:
     """For those videos that `pack` cut out of a recording, their times in it."""
     stamped = np.repeat([index.stamp is not None for index in videos.indexes], list(map(len, videos.indexes)))
     packed = np.array(ids, np.int64)[stamped[ids]]
-    starts, stops = (videos.fields(packed, name).get(name, ()) for name in ("start", "stop"))
-    times = zip(packed.tolist(), starts, stops, strict=False)
-    return {video: (a, b) for video, a, b in times if isinstance(a, int | float) and isinstance(b, int | float)}
+    fields = videos.fields(packed)
+    cuts = (cut_of({name: column[place] for name, column in fields.items()}) for place in range(len(packed)))
+    return {video: cut for video, cut in zip(packed.tolist(), cuts, strict=True) if cut}
 
 
 def _in_clips(span: Span, ids: list[int], cuts: dict[int, Span], place: str) -> list[tuple[int, Span | None]]:
@@ -127,4 +130,6 @@ def match(listed: Annotations, videos: Videos, wanted: Ints) -> Matches:
             )
         spans[timed[places]] = frames_between(times, seconds[places])
     order = np.argsort(ids, kind="stable")
-    return Matches(lines[order], ids[order], spans[order])
+    listed_seconds = np.full(spans.shape, np.nan)
+    listed_seconds[timed] = seconds.reshape(-1, 2)
+    return Matches(lines[order], ids[order], spans[order], listed_seconds[order])
