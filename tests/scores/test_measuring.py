@@ -108,7 +108,7 @@ def test_memory_does_not_grow_with_length():
         return most
 
     peak(10)
-    assert peak(1500) < 1.2 * peak(400)
+    assert peak(3000) < peak(400) + 250_000  # Under 100 bytes a frame; free lists alone vary by 100 kB.
 
 
 def test_head_cameras_have_no_cuts(real_data):
