@@ -9,9 +9,9 @@ from pathlib import Path
 import cv2
 import torch
 
-from shards_tool.pool import worker_pool
 from streamvid import Dataset, VideoError, scores
 from streamvid.cli import printable, usable_cores
+from streamvid.shards import worker_pool
 
 
 def _use_one_thread() -> None:

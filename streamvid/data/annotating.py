@@ -37,7 +37,7 @@ def _distinct(listed: Annotations, matches: Matches) -> Matches:
         key = video, *span, *cells.values(), repr([column[line] for column in listed.fields.values()])
         keep[place] = key not in seen
         seen.add(key)
-    return Matches(*(column[keep] for column in matches))
+    return matches.take(keep)
 
 
 def _by_number(listed: Annotations, classes: list[str], numbers: dict[str, int]) -> list[str]:

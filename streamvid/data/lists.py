@@ -1,7 +1,6 @@
 """Reading the list that `Dataset.annotate` is given."""
 
 import logging
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -153,7 +152,7 @@ def read_annotations(file: Path, labels: Collection[str]) -> Annotations:
     return Annotations(
         file,
         [place for place, _ in table.rows],
-        [re.sub(r"^'(?=[-+=@\t\r])", "", cell) if cell[:1] == "'" else cell for cell in table.cells(path)],
+        table.cells(path),
         seconds,
         splits,
         {name: _labels(table.cells(column)) for name, column in labelled.items()},

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,9 @@ class Matches(NamedTuple):
     ids: Ints
     spans: Ints
     seconds: NDArray[np.float64]  # (n, 2): as listed, but from the video's own start; NaN for a whole video.
+
+    def take(self, places: Any) -> "Matches":
+        return Matches(self.lines[places], self.ids[places], self.spans[places], self.seconds[places])
 
 
 def _sources(listed: Annotations, known: dict[str, list[int]]) -> list[str | None]:
@@ -132,4 +135,4 @@ def match(listed: Annotations, videos: Videos, wanted: Ints) -> Matches:
     order = np.argsort(ids, kind="stable")
     listed_seconds = np.full(spans.shape, np.nan)
     listed_seconds[timed] = seconds.reshape(-1, 2)
-    return Matches(lines[order], ids[order], spans[order], listed_seconds[order])
+    return Matches(lines, ids, spans, listed_seconds).take(order)

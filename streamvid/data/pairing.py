@@ -31,7 +31,7 @@ def _namesakes(ours: Ints, seconds: NDArray[np.float64], theirs: Matches) -> Ite
         yield by_frames.get(tuple(span), [])
 
 
-def _within_video(ours: Ints, seconds: NDArray[np.float64], theirs: Matches) -> Iterator[tuple[int, int, int, int]]:
+def _within_video(ours: Ints, seconds: NDArray[np.float64], theirs: Matches) -> Iterator[tuple[int, ...]]:
     """(row, line, first, stop). A listed span that is no row's takes its part of each row that no other is about."""
     namesakes = list(_namesakes(ours, seconds, theirs))
     is_free = np.ones(len(ours), bool)
@@ -61,7 +61,7 @@ def paired(rows: Rows, matches: Matches, *, only: bool) -> Ints:
     mixed = np.flatnonzero(is_mixed)
     for places, times in rows.videos.times(rows.ids[mixed]):
         own = mixed[places]
-        theirs = Matches(*(column[first[own[0]] : last[own[0]]] for column in matches))
+        theirs = matches.take(slice(first[own[0]], last[own[0]]))
         parts.append(np.array(list(_within_video(ours[own], times[ours[own]], theirs)), np.int64).reshape(-1, 4))
         parts[-1][:, 0] = own[parts[-1][:, 0]]
     if not only:

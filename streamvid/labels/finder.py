@@ -69,6 +69,8 @@ class Finder:
         path = str(PurePosixPath(listed.replace("\\", "/")))
         if path in self._exact:
             return [path]
+        if re.match(r"'[-+=@\t\r]", path):  # A spreadsheet's mark for text that looks like a formula.
+            return self(listed[1:], list_folder)
         if (beside := Path(os.path.relpath(list_folder / path, self.folder)).as_posix()) in self._exact:
             return [beside]
         wanted = folded(path)

@@ -103,6 +103,16 @@ class Stages:
     tables, so each video is decoded in full when it is first seen, and its table is kept in the cache of `storage`.
     `classes` lists the class names in order, for `.cls` fields that hold a name. Samples with no video are left out,
     with a warning.
+
+    Raises:
+        InputError, VideoError: While iterating, for a stream with no video, or a video that cannot be decoded.
+
+    Example:
+        >>> import webdataset as wds
+        >>> stages = sv.Stages(sv.Clip(4), size=(32, 32))
+        >>> stream = wds.WebDataset("shards/000.tar", shardshuffle=False).compose(stages.decode, stages.batch(1))
+        >>> next(iter(stream))["rgb"].shape
+        torch.Size([1, 4, 3, 32, 32])
     """
 
     def __init__(

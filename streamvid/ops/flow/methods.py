@@ -71,6 +71,18 @@ def optical_flow(first: Tensor, second: Tensor, method: Method = "tvl1") -> Tens
     - "opencv-tvl1" and "opencv-dis": OpenCV's DualTVL1 with its defaults, and DIS at its medium preset, on the CPU.
     - A torch module, which is put in eval mode on the frames' device. It gets two float (N, 3, H, W) batches in
       -1..1, and returns flow in pixels or a list that ends with it, as torchvision's RAFT does.
+
+    Args:
+        first, second: uint8 (N, 1 or 3, H, W).
+        method: One of those above.
+
+    Raises:
+        InputError: A tensor has another shape or type.
+
+    Example:
+        >>> frames = sv.Dataset("shards")[0].read([0, 1, 2], size=96)
+        >>> ops.optical_flow(frames[:2], frames[1:], "opencv-dis").shape
+        torch.Size([2, 2, 96, 128])
     """
     check_method(method)
     checks.check_frame_pairs(first, second)

@@ -55,6 +55,19 @@ def warp(frames: Tensor, matrices: Tensor, *, size: tuple[int, int] | None = Non
 
     Each matrix (N, 3, 3) maps source pixels to output pixels; pixel centres are integers. Outside the source,
     `border` is "zeros" or "replicate".
+
+    Args:
+        frames, matrices: One matrix for each frame.
+        size: (height, width).
+        border: What lies outside.
+
+    Raises:
+        InputError: A tensor has another shape or type.
+
+    Example:
+        >>> right = torch.tensor([[[1.0, 0, 1], [0, 1, 0], [0, 0, 1]]])
+        >>> ops.warp(torch.tensor([[[[1.0, 2, 3]]]]), right)
+        tensor([[[[0., 1., 2.]]]])
     """
     return _warp(frames, matrices, size, border, False)[0]
 
@@ -63,5 +76,17 @@ def warp(frames: Tensor, matrices: Tensor, *, size: tuple[int, int] | None = Non
 def warp_with_mask(
     frames: Tensor, matrices: Tensor, *, size: tuple[int, int] | None = None, border: str = "zeros"
 ) -> tuple[Tensor, Tensor]:
-    """`warp`, and a bool mask (N, 1, *size) of the pixels that come wholly from inside the source."""
+    """`warp`, and a bool mask (N, 1, *size) of the pixels that come wholly from inside the source.
+
+    Args:
+        frames, matrices, size, border: As in `warp`.
+
+    Raises:
+        InputError: A tensor has another shape or type.
+
+    Example:
+        >>> right = torch.tensor([[[1.0, 0, 1], [0, 1, 0], [0, 0, 1]]])
+        >>> ops.warp_with_mask(torch.ones(1, 1, 2, 3), right)[1][0, 0, 0]
+        tensor([False,  True,  True])
+    """
     return _warp(frames, matrices, size, border, True)

@@ -68,6 +68,16 @@ class D2Net(nn.Module):
 
     `weights` is the authors' file (such as d2_tf.pth) or an ImageNet VGG16 in torchvision's layout. The default is
     `timm/vgg16.tv_in1k` from huggingface.co (530 MB, cached), which is the authors' off-the-shelf variant.
+
+    Args:
+        weights: A file.
+        keypoints: The most for each frame.
+
+    Raises:
+        InputError: The weights cannot be fetched, or are not such a network's.
+
+    Example:
+        >>> chunks = T.EgoChunks(features=ops.D2Net("d2_tf.pth"))  # doctest: +SKIP
     """
 
     def __init__(self, weights: str | os.PathLike[str] | None = None, *, keypoints: int = 1024) -> None:
