@@ -49,7 +49,7 @@ class Loader:
         sampler: Which frames to take from each, such as `Clip(16)`.
         batch_size: Samples per batch on each rank.
         size: What frames are scaled to. None: as stored; an int: the short side; or (height, width).
-        transforms: Augmentations, in order: ours, or any callable `(clips, ctx)`.
+        transforms: Augmentations, in order: ours, torchvision v2's, Kornia's, or any callable `(clips, ctx)`.
         outputs: The batch's tensors, by name. The default is `{"rgb": T.RGB()}`, uint8 (B, T, 3, H, W).
         device: Where outputs are computed. "auto" is the current accelerator if there is one.
         shuffle: Whether the order of samples and the places of their frames are random.

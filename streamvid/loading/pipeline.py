@@ -84,7 +84,6 @@ class Pipeline:
     def __init__(
         self, sampler: Sampler, size: Size | None, transforms: Sequence[Transform], outputs: Outputs | None
     ) -> None:
-        require_type(Iterable, "a list, as in [T.RandomFlip()]", transforms=transforms)
         require_type(Mapping | None, "a dict, as in {'flow': T.Flow()}", outputs=outputs)
         self._outputs: Outputs = {"rgb": RGB()} if outputs is None else dict(outputs)
         _check(transforms := adapted(transforms), self._outputs)

@@ -1,10 +1,13 @@
 """Other libraries' transforms, in the form that a loader takes. Neither library is imported unless one is given."""
 
+import contextlib
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
 from torch import nn
 
+from streamvid.errors import InputTypeError, require_type
 from streamvid.outputs.context import Transform
 from streamvid.transforms.colour import Normalize
 from streamvid.transforms.foreign.running import EachClip, FloatNormalize, ToUnit
@@ -12,6 +15,17 @@ from streamvid.transforms.foreign.running import EachClip, FloatNormalize, ToUni
 
 def _comes_from(transform: Any, package: str) -> bool:
     return any(kind.__module__.partition(".")[0] == package for kind in type(transform).__mro__)
+
+
+def _takes(transform: Any, count: int) -> bool:
+    """Whether it can be called with this many arguments, as far as can be told."""
+    with contextlib.suppress(TypeError, ValueError):
+        signature = inspect.signature(transform.forward if isinstance(transform, nn.Module) else transform)
+        try:
+            signature.bind(*[None] * count)
+        except TypeError:
+            return False
+    return True
 
 
 def _steps(transform: Any, *, nested: bool) -> list[Transform]:
@@ -25,16 +39,20 @@ def _steps(transform: Any, *, nested: bool) -> list[Transform]:
         from streamvid.transforms.foreign import from_kornia
 
         return from_kornia.steps(transform, _members)
+    if isinstance(transform, type) or _comes_from(transform, "streamvid") or not _takes(transform, 1):
+        return [transform]
     # Another library's container calls its members with a clip alone.
-    return [EachClip(transform) if nested and not _comes_from(transform, "streamvid") else transform]
+    if nested or (isinstance(transform, nn.Module) and not _takes(transform, 2)):
+        return [EachClip(transform)]
+    if not _takes(transform, 2):
+        raise InputTypeError(
+            f"transforms takes callables (clips, ctx), but {transform!r} has one argument. "
+            "Add ctx to work on whole batches, or wrap it in torchvision's v2.Lambda to work on each clip."
+        )
+    return [transform]
 
 
-def _members(transforms: Iterable[Any]) -> list[Transform]:
-    return adapted(transforms, nested=True)
-
-
-def adapted(transforms: Iterable[Any], *, nested: bool = False) -> list[Transform]:
-    """Each as none, one or more callables `(clips, ctx)`."""
+def _members(transforms: Iterable[Any], *, nested: bool = True) -> list[Transform]:
     steps: list[Transform] = []
     for step in (step for transform in transforms for step in _steps(transform, nested=nested)):
         if isinstance(step, FloatNormalize) and steps and isinstance(steps[-1], ToUnit):
@@ -42,3 +60,13 @@ def adapted(transforms: Iterable[Any], *, nested: bool = False) -> list[Transfor
         else:
             steps.append(step)
     return steps
+
+
+def adapted(transforms: Any) -> list[Transform]:
+    """A list of transforms, or one of another library's, as callables `(clips, ctx)`."""
+    if isinstance(transforms, nn.Sequential) or any(
+        _comes_from(transforms, name) for name in ("torchvision", "kornia")
+    ):
+        transforms = [transforms]
+    require_type(Iterable, "a list, as in [T.RandomFlip()]", transforms=transforms)
+    return _members(transforms, nested=False)

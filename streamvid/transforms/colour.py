@@ -82,7 +82,7 @@ class ColorJitter:
         InputError: A range is out of order or past its limits, or the frames are not uint8 RGB.
 
     Example:
-        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(16), size=(224, 224), transforms=[T.ColorJitter(0.4, 0.4, 0.4, 0.1)])
+        >>> transforms = [T.RandomResizedCrop(224), T.ColorJitter(0.4, 0.4, 0.4, 0.1)]
     """
 
     brightness: Spread = None
@@ -120,7 +120,7 @@ class RandomGrayscale:
         InputError: `p` is not from 0 to 1, or the frames are not uint8 RGB.
 
     Example:
-        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(16), size=(224, 224), transforms=[T.RandomGrayscale(0.2)])
+        >>> transforms = [T.RandomResizedCrop(224), T.RandomGrayscale(0.2)]
     """
 
     p: float = 0.1
@@ -145,7 +145,7 @@ class GaussianBlur:
         InputError: `kernel_size` is even or reaches past the frame's far side, or `sigma` is not positive.
 
     Example:
-        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(16), size=(224, 224), transforms=[T.GaussianBlur(23, sigma=(0.1, 2.0))])
+        >>> transforms = [T.RandomResizedCrop(224), T.GaussianBlur(23, sigma=(0.1, 2.0))]
     """
 
     kernel_size: int | tuple[int, int]

@@ -43,7 +43,7 @@ class RandomResizedCrop(Geometric):
         InputError: A range is out of order or not positive, or another interpolation is asked for.
 
     Example:
-        >>> loader = sv.Loader(sv.Dataset("shards"), sv.Clip(16), transforms=[T.RandomResizedCrop(224, scale=(0.3, 1.0))])
+        >>> transforms = [T.RandomResizedCrop(224, scale=(0.3, 1.0)), T.RandomFlip()]
     """
 
     size: Size

@@ -111,12 +111,31 @@ def test_crops_flips_and_resizes_steer_decoding_and_give_torchvisions_picture(da
         v2.Compose([v2.ToDtype(torch.float32), v2.Normalize([120.0], [60.0])]),
         v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.ColorJitter((1.3, 1.3)), v2.Normalize(MEAN, STD)]),
         torch.nn.Sequential(v2.RandomInvert(1), v2.Pad(2)),
+        torch.nn.ZeroPad2d(1),
     ],
     ids=lambda theirs: type(theirs).__name__,
 )
 def test_torchvisions_transforms_give_what_they_give_alone(data, theirs):
     expected = theirs(load(data))
     assert differences(load(data, theirs), expected).max() <= (1e-5 if expected.is_floating_point() else 1)
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        v2.Compose([v2.RandomCrop(9)]),
+        K.AugmentationSequential(K.RandomInvert(p=1), K.RandomHue((0.2, 0.3), p=1), random_apply=1),
+    ],
+)
+def test_a_container_needs_no_list_around_it(data, theirs):
+    loader = sv.Loader(data, sv.Clip(2), batch_size=6, transforms=theirs, workers=0, device="cpu")
+    assert torch.equal(next(iter(loader))["rgb"], load(data, theirs))
+
+
+def test_a_loader_with_containers_can_be_pickled(data):
+    transforms = [v2.RandomApply([v2.ColorJitter(0.5)]), K.ImageSequential(K.RandomInvert(), random_apply=1)]
+    loader = sv.Loader(data, sv.Clip(2), batch_size=6, transforms=transforms, workers=0, device="cpu")
+    assert torch.equal(next(iter(pickle.loads(pickle.dumps(loader))))["rgb"], load(data, *transforms))
 
 
 def test_kornia_gets_floats_and_gives_levels_back_unless_it_normalises(data):
@@ -180,6 +199,8 @@ def test_matrices_are_nan_where_the_move_is_unknown(theirs):
         (v2.RandomZoomOut(p=1), "cannot share a batch"),
         (v2.RandomCrop(99, padding=1), "RandomCrop failed on a clip"),
         (v2.Lambda(lambda clip: clip[0]), "must return a tensor"),
+        (lambda clip: clip, "v2.Lambda"),
+        (v2.Compose([v2.RandomInvert(), v2.RandomShortestSize([20, 30])]), "open transforms"),
     ],
 )
 def test_what_cannot_work_is_named(data, theirs, message):

@@ -47,10 +47,9 @@ class _Theirs(EachClip):
             return result, UNKNOWN
 
 
-def _choosing(container: Any, members: Members) -> Transform:
+def _choose(container: Any) -> list[int]:
     names = [name for name, _ in container.named_children()]
-    steps = [members([member]) for member in container.children()]
-    return Choosing(container, steps, lambda: [names.index(name) for name, _ in container.get_forward_sequence()])
+    return [names.index(name) for name, _ in container.get_forward_sequence()]
 
 
 def steps(transform: Any, members: Members) -> list[Transform]:
@@ -61,7 +60,9 @@ def steps(transform: Any, members: Members) -> list[Transform]:
     if type(transform) in (K.AugmentationSequential, K.ImageSequential, K.VideoSequential):
         if not getattr(transform, "same_on_frame", True):
             raise InputError("A loader treats a clip's frames alike. Give VideoSequential same_on_frame=True.")
-        return [_choosing(transform, members)] if transform.random_apply else members(transform)
+        if not transform.random_apply:
+            return members(transform)
+        return [Choosing(transform, [members([member]) for member in transform.children()], _choose)]
     if type(transform) is K.Normalize and transform.p == transform.p_batch == 1:
         mean, std = (torch.as_tensor(transform.flags[name]).tolist() for name in ("mean", "std"))
         return [Normalize(mean, std, max_value=1)]

@@ -32,11 +32,15 @@ _REFUSED = {
     v2.ToTensor: "does not scale tensors. Use v2.ToDtype(torch.float32, scale=True).",
 }
 _NEEDLESS = (v2.Identity, v2.ToImage, v2.ToPureTensor, v2.PILToTensor)
-_CHOICES: dict[type, Callable[[Any], Iterable[int]]] = {
-    v2.RandomApply: lambda t: range(len(t.transforms) if torch.rand(()) < t.p else 0),
-    v2.RandomChoice: lambda t: torch.multinomial(torch.tensor(t.p), 1).tolist(),
-    v2.RandomOrder: lambda t: torch.randperm(len(t.transforms)).tolist(),
-}
+
+
+def _choose(container: Any) -> Iterable[int]:
+    count = len(container.transforms)
+    if isinstance(container, v2.RandomApply):
+        return range(count if torch.rand(()) < container.p else 0)
+    if isinstance(container, v2.RandomChoice):
+        return torch.multinomial(torch.tensor(container.p), 1).tolist()
+    return torch.randperm(count).tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +116,8 @@ def steps(transform: Any, members: Members) -> list[Transform]:
             raise InputError(f"v2.{refused.__name__} {reason}")
     if kind in _NEEDLESS:
         return []
-    if kind in _CHOICES:
-        return [Choosing(transform, [members([t]) for t in transform.transforms], lambda: _CHOICES[kind](transform))]
+    if kind in (v2.RandomApply, v2.RandomChoice, v2.RandomOrder):
+        return [Choosing(transform, [members([t]) for t in transform.transforms], _choose)]
     with contextlib.suppress(InputError):  # It has a setting that ours lacks.
         if kind in _OURS and (ours := _OURS[kind](transform)):
             return [ours]

@@ -99,7 +99,7 @@ class Choosing:
 
     container: Any
     members: list[list[Transform]]
-    choose: Callable[[], Iterable[int]]  # It draws from torch's global generator.
+    choose: Callable[[Any], Iterable[int]]  # It is given the container, and draws from torch's global generator.
 
     def __post_init__(self) -> None:
         for step in (step for steps in self.members for step in steps if isinstance(step, Views)):
@@ -109,7 +109,7 @@ class Choosing:
         results, matrices, identity = [], [], upload(np.eye(3)[None], ctx.device, torch.float32)
         for row, rng in enumerate(ctx.generators):
             with seeded(_seed(rng), torch.device("cpu")):
-                steps = [step for place in self.choose() for step in self.members[place]]
+                steps = [step for place in self.choose(self.container) for step in self.members[place]]
             clip, own = clips[row : row + 1], dataclasses.replace(ctx, moves=[])
             for place, step in enumerate(steps):
                 clip = step(clip, own.part(slice(row, row + 1), purpose=f"{ctx.purpose}.{place}"))

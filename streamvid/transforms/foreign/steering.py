@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
+from streamvid.errors import InputError
+from streamvid.outputs.context import Context
 from streamvid.sampling import View
 from streamvid.transforms.geometry import Geometric
 
@@ -30,6 +33,11 @@ class ResizeShortSide(Geometric):
         if self.max_size is not None and long > self.max_size:
             short, long = max(int(self.max_size * short / long), 1), self.max_size
         return view.crop(0, 0, *view.size, (long, short) if view.width <= view.height else (short, long))
+
+    def __call__(self, clips: Tensor, ctx: Context) -> Tensor:
+        if len(set(self.sides)) > 1:
+            raise InputError("A resize to a random size must be among the crops and flips that open transforms.")
+        return super().__call__(clips, ctx)
 
 
 @dataclass(frozen=True)
