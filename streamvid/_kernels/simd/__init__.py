@@ -32,8 +32,10 @@ from streamvid._kernels.simd.vector import (
     LANES,
     all_less,
     clamp,
+    deal,
     floor,
     if_less,
+    interleave,
     lane,
     left_neighbours,
     maximum,
@@ -45,6 +47,7 @@ from streamvid._kernels.simd.vector import (
     splat,
     sqrt,
     total,
+    undeal,
 )
 
 __all__ = [
@@ -53,11 +56,13 @@ __all__ = [
     "bilinear",
     "bytes_at",
     "clamp",
+    "deal",
     "element",
     "fence",
     "floor",
     "gather_pairs",
     "if_less",
+    "interleave",
     "lane",
     "left_neighbours",
     "load",
@@ -83,4 +88,5 @@ __all__ = [
     "stream",
     "total",
     "transpose",
+    "undeal",
 ]
