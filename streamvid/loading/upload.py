@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from streamvid._kernels.memory import fresh
 from streamvid.loading.items import CROPPED, Group, Pooled
 from streamvid.ops.yuv import Planes
 
@@ -23,7 +24,10 @@ def _joined(parts: list[Tensor | Planes | Pooled], device: torch.device) -> Tens
     if len(parts) == 1 and isinstance(parts[0], Tensor):
         return parts[0].to(device, non_blocking=queued)
     counts = [part.shape[0] for part in parts]
-    pixels = torch.empty((sum(counts), *parts[0].shape[1:]), dtype=torch.uint8, device=device)
+    shape, is_cpu = (sum(counts), *parts[0].shape[1:]), device.type == "cpu"
+    pixels = (
+        torch.from_numpy(fresh(shape, np.uint8)) if is_cpu else torch.empty(shape, dtype=torch.uint8, device=device)
+    )
     for place, part in zip(pixels.split(counts), parts, strict=True):
         if not isinstance(part, Tensor):
             part.convert_into(place)

@@ -10,8 +10,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from streamvid.errors import InputTypeError, require_above_zero, require_between, require_type
+from streamvid.ops import dispatch
+from streamvid.ops.cropping import resized_crops
 from streamvid.outputs.context import Context
 from streamvid.sampling import Size, View, checked_size
+from streamvid.transforms.arguments import check_clips
 
 # (x, y), each from 0 to 1: the centre, then the corners.
 FIVE_PLACES = ((0.5, 0.5), (0.0, 0.0), (1.0, 0.0), (0.0, 1.0), (1.0, 1.0))
@@ -29,6 +32,8 @@ def _cut(clip: Tensor, view: View) -> Tensor:
 
 def cut(clips: Tensor, views: Sequence[View]) -> Tensor:
     """Each clip of (B, ..., C, H, W) through its own view."""
+    if clips.dtype == torch.uint8 and dispatch.uses_cuda(clips) and len({view.size for view in views}) == 1:
+        return resized_crops(clips, [view.box for view in views], views[0].size)
     return torch.stack([_cut(clip, view) for clip, view in zip(clips, views, strict=True)])
 
 
@@ -59,7 +64,8 @@ class Geometric(ABC):
             raise InputTypeError(f"{type(self).__name__}.place must return a View, not {type(result).__name__}")
         return result
 
-    def __call__(self, clips: Tensor, ctx: Context) -> Tensor:
+    def __call__(self, clips: Tensor, ctx: Context | None = None) -> Tensor:
+        ctx = check_clips(self, clips, ctx)
         whole = View.whole((clips.shape[-2], clips.shape[-1]))
         views = [self.placed(whole, rng, number) for rng, number in zip(ctx.generators, ctx.views, strict=True)]
         if all(view == whole for view in views):

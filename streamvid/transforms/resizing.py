@@ -6,15 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from streamvid.errors import InputError
-from streamvid.ops import dispatch
-from streamvid.ops.cropping import resized_crops
-from streamvid.outputs.context import Context
 from streamvid.sampling import Size, View, checked_size
-from streamvid.transforms.arguments import check_clips, checked_range, interpolation_name
+from streamvid.transforms.arguments import checked_range, interpolation_name
 from streamvid.transforms.geometry import Geometric
 
 _ATTEMPTS = 10
@@ -73,11 +68,3 @@ class RandomResizedCrop(Geometric):
         height = max(min(view.height, round(view.width / self.ratio[0])), 1)
         width = max(min(view.width, round(view.height * self.ratio[1])), 1)
         return view.crop((view.height - height) // 2, (view.width - width) // 2, height, width, size)
-
-    def __call__(self, clips: Tensor, ctx: Context | None = None) -> Tensor:
-        ctx = check_clips(self, clips, ctx)
-        if clips.dtype != torch.uint8 or not dispatch.uses_cuda(clips):
-            return super().__call__(clips, ctx)
-        views = [self.place(View.whole((clips.shape[-2], clips.shape[-1])), rng) for rng in ctx.generators]
-        ctx.moved(np.stack([view.matrix() for view in views]))
-        return resized_crops(clips, [view.box for view in views], views[0].size)

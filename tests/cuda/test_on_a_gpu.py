@@ -43,6 +43,26 @@ def noise(*shape):
     return torch.randint(0, 256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_windows_views_fields_and_sound_on_cuda_equal_the_cpu(few, tmp_path, workers):
+    (tmp_path / "list.csv").write_text(f"path,score\n{few[0].path},0.5\n")
+    windows = few.annotate(tmp_path / "list.csv").select([0]).windows(6, hop=3)
+    options = {
+        "batch_size": 4,
+        "transforms": [T.ThreeCrop(32)],
+        "outputs": {"rgb": T.RGB(), "flow": T.Flow(), "sound": T.Audio()},
+    }
+    with sv.Loader(windows, sv.Clip(6), device="cuda", workers=workers, **options) as on_gpu:
+        for ours, expected in zip(
+            on_gpu, sv.Loader(windows, sv.Clip(6), device="cpu", workers=0, **options), strict=True
+        ):
+            found, wanted = (
+                {"score": b.fields["score"], "mask": b.mask, "matrices": b.matrices} for b in (ours, expected)
+            )
+            assert all(values.is_cuda for values in found.values())
+            assert_alike(ours.outputs | found, expected.outputs | wanted)
+
+
 @pytest.mark.parametrize("options", [{"workers": 2}, {"workers": 2, "prefetch_bytes": 1}])
 @pytest.mark.parametrize("name", PIPELINES)
 def test_an_epoch_on_cuda_equals_the_cpu(few, name, options):
