@@ -57,7 +57,9 @@ def _members(file: StoredFile, notes: Counter[str]) -> Iterator[tuple[str, str, 
                 if not (name := members.split_name(member.name)):
                     continue
                 if not member.isfile():
-                    notes[members.LINK] += (member.issym() or member.islnk()) and is_video(member.name)
+                    notes[members.LINK] += (member.issym() or member.islnk()) and (
+                        is_video(member.name) or _is_read(name[1], 0)
+                    )
                     continue
                 window.seek(member.offset_data)
                 data = window.read(member.size) if _is_read(name[1], member.size) else b""

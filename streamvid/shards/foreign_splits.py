@@ -71,7 +71,9 @@ def _split_file_in(folder: _Parts, storage: Storage) -> _SplitFile | None:
     storage = dataclasses.replace(storage, retries=min(storage.retries, 2))
     for url in ("/".join((*folder, name)) for name in _SPLIT_FILES):
         try:
-            return _parse_split_file(storage.content(url, _MAX_SPLIT_FILE_BYTES), public_name(url))
+            # Some servers answer for any path with a web page.
+            if not (text := storage.content(url, _MAX_SPLIT_FILE_BYTES)).lstrip().startswith(b"<"):
+                return _parse_split_file(text, public_name(url))
         except RefusedError:  # Stores answer for a missing file in many ways, such as by denying access.
             continue
         except StorageError as error:

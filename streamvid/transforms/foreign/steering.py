@@ -34,7 +34,7 @@ class ResizeShortSide(Geometric):
             short, long = max(int(self.max_size * short / long), 1), self.max_size
         return view.crop(0, 0, *view.size, (long, short) if view.width <= view.height else (short, long))
 
-    def __call__(self, clips: Tensor, ctx: Context) -> Tensor:
+    def __call__(self, clips: Tensor, ctx: Context | None = None) -> Tensor:
         if len(set(self.sides)) > 1:
             raise InputError("A resize to a random size must be among the crops and flips that open transforms.")
         return super().__call__(clips, ctx)
