@@ -23,7 +23,7 @@ NO_VIDEO, EMPTY, LINK, UNREAD, REPEATED, JOINED = "no video", "empty", "link", "
 NOTES = {  # What `notes` count.
     NO_VIDEO: "{:,} sample(s) or stray file(s) have no video, and are left out",
     EMPTY: "{:,} tar(s) hold nothing, and are left out",
-    LINK: "{:,} video(s) or field(s) are only links, and are left out. Make the tar with --dereference --hard-dereference",
+    LINK: "{:,} member(s) are only links, and are left out. Make the tar with --dereference --hard-dereference",
     UNREAD: "{:,} sample(s) hold several videos, of which only the first is read",
     REPEATED: "{:,} key(s) occur more than once. Each video has the fields that were written with it",
     JOINED: "{:,} file(s) are several tars joined, of which only the first is read. Name each tar by itself",
