@@ -1,5 +1,6 @@
 """`verify`: check every checksum, and that a set of shards is complete."""
 
+import dataclasses
 import os
 from concurrent.futures.process import BrokenProcessPool
 from typing import NamedTuple
@@ -29,7 +30,7 @@ def _check_sample(location: Location, decode: bool, *, format_1: bool) -> str:
     while video.read(1 << 23):
         pass
     if decode:
-        audit(video, table)
+        table = dataclasses.replace(table, flawed=audit(video, table).flawed)
         if format_1 and "short_side" in metadata:
             if table.colorspace == BT2020:
                 raise VideoError("it was resized from BT.2020, and so probably from HDR, with no tone mapping")

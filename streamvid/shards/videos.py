@@ -1,31 +1,26 @@
 """A stored video with its frame table."""
 
-import functools
-import logging
 from typing import Any
 
 from streamvid.shards.index import Location
 from streamvid.shards.reader import open_sample
 from streamvid.shards.writer import VideoFacts
 from streamvid.video import FrameTable, damage_note, scan
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def _warn_once(message: str) -> None:
-    logging.getLogger("streamvid").warning("%s", message)
+from streamvid.video.sequence import warn_once
 
 
 def _reported(stored: bytes, name: str) -> FrameTable:
     """The table of a video that was not packed, so that nothing has told of its damage yet."""
     table = FrameTable.from_bytes(stored)
     if note := damage_note(len(table), table.lost, table.flawed):
-        _warn_once(f"{name} is {note}.")
+        warn_once(f"{name} is {note}.")
     return table
 
 
 def open_stored(location: Location) -> tuple[Any, FrameTable]:
     """A sample's video as a seekable file whose reads are checked, and its frame table."""
     video, stored = open_sample(location, lambda file: scan(file).to_bytes())
+    video.name = location.name  # For what the decoder may have to report.
     return video, FrameTable.from_bytes(stored) if location.table else _reported(stored, location.name)
 
 

@@ -24,8 +24,11 @@ def _requests(table: FrameTable) -> Iterator[range | list[int]]:
                 yield (first + np.flatnonzero(spare == 0)).tolist()
 
 
-def audit(file: BinaryIO, table: FrameTable) -> None:
-    """Raise VideoError unless the loader, going by `table`, gives the frames, times and shape that a player shows."""
+def audit(file: BinaryIO, table: FrameTable) -> FrameTable:
+    """Raise VideoError unless the loader, going by `table`, gives the frames, times and shape that a player shows.
+
+    Returns the table of the full decode, which counts the flawed frames that headers do not show.
+    """
     (true, expected), fingerprint = scan_thoroughly(file), Fingerprints()
     if len(true) != len(table):
         raise VideoError(f"it has {len(true):,} frames, but its frame table lists {len(table):,}")
@@ -35,9 +38,10 @@ def audit(file: BinaryIO, table: FrameTable) -> None:
         raise VideoError("its frame table gives several frames the same time")
     if true.crop != table.crop:
         raise VideoError("its frame table lacks its container's crop")
-    if true.flawed and table.droppable.any():
+    if true.flawed and table.droppable.any() and not table.from_headers:
         raise VideoError("it is damaged, and its frame table lets the loader skip frames that cover the damage")
     for numbers in _requests(table):
         for number, frame in Selection(table, numbers).decode_from_entries(file):
             if fingerprint(frame) != expected.get(number):
                 raise VideoError(f"its frame table gives a wrong picture for frame {number:,}")
+    return true

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_VOP = b"\x00\x00\x01\xb6"
-_TIME_CODE = b"\x00\x00\x01\xb3"
+VOP = b"\x00\x00\x01\xb6"
+TIME_CODE = b"\x00\x00\x01\xb3"
 _PLACEHOLDER_BYTES = 19  # FFmpeg takes a packet up to this size for the stand-in of a packed frame.
 _START_CODE = re.compile(rb"\x00\x00\x01")
 _HEVC_LEAVES = (0, 2, 4, 6, 8)  # TRAIL_N, TSA_N, STSA_N, RADL_N and RASL_N.
@@ -22,7 +22,7 @@ class Unit(NamedTuple):
 
 def _mpeg4_headers(packet: bytes) -> bytes:
     """What comes before a packet's picture, without the time code that differs between keyframes."""
-    return packet[: packet.find(_VOP)].partition(_TIME_CODE)[0]
+    return packet[: packet.find(VOP)].partition(TIME_CODE)[0]
 
 
 def _mpeg4_kind(packet: bytes, start_code: int) -> int | None:
@@ -91,8 +91,8 @@ class Splitter:
 
     def _mpeg4_unit(self, offset: int, packet: bytes) -> Unit:
         """Undo XviD's packing: a B-frame rides behind a P-frame, and is decoded in place of the next packet."""
-        first = packet.find(_VOP)
-        kind, second = _mpeg4_kind(packet, first), packet.find(_VOP, first + 1)
+        first = packet.find(VOP)
+        kind, second = _mpeg4_kind(packet, first), packet.find(VOP, first + 1)
         if kind == 0:
             self._note_headers(self._count - 1, packet)
         if second > 0:

@@ -1,18 +1,19 @@
 """Decoding chosen frames, from no more packets than they need."""
 
 import contextlib
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 import av
 
 from streamvid.errors import VideoError
 from streamvid.video import nvdec
 from streamvid.video.container import configure, decode_or_skip, open_video
-from streamvid.video.sequence import Playback
-from streamvid.video.table import NO_ENTRY, FrameTable
+from streamvid.video.sequence import Playback, warn_once
+from streamvid.video.table import NO_ENTRY, FrameTable, kind_of
 
 # Codecs whose keyframes reset all that later frames use, by their standards, and those that code each frame alone.
 REFRESHING = ("h264", "hevc", "mpeg4", "vp8", "vp9", "libdav1d", "mpeg1video", "mpeg2video")
@@ -20,6 +21,7 @@ SELF_CONTAINED = ("prores", "dnxhd", "dvvideo", "rawvideo", "v210", "huffyuv", "
 _FLUSHING = {*REFRESHING, *SELF_CONTAINED} - {"mpeg1video", "mpeg2video"}  # Others keep pictures or tables on a flush.
 # A run is read in pieces of about this many bytes, so that memory does not grow with the keyframe interval.
 _READ_BYTES = 1 << 23
+_MAX_HELD = 16  # Frames that may be shown before a reference of theirs.
 
 
 @dataclass
@@ -82,6 +84,8 @@ def _new_decoder(table: FrameTable, gpu: int | None) -> av.VideoCodecContext | N
     if decoder is None:
         return None
     configure(decoder)
+    if table.from_headers:  # How damage is covered up depends on what was decoded before, so it must not be.
+        decoder.options = {**decoder.options, "err_detect": "explode"}
     decoder.width, decoder.height = table.width, table.height
     decoder.colorspace, decoder.color_range = table.colorspace, table.color_range
     decoder.color_trc, decoder.color_primaries = table.transfer, table.primaries
@@ -95,6 +99,56 @@ def _new_decoder(table: FrameTable, gpu: int | None) -> av.VideoCodecContext | N
     if table.codec_tag:
         decoder.codec_tag = table.codec_tag
     return decoder
+
+
+class _Surprise(Exception):
+    """The decoder has met something that the table does not know of."""
+
+
+def _trusted(
+    decoder: av.VideoCodecContext, packets: Iterator[av.Packet | None], table: FrameTable, run: _Run
+) -> Iterator[av.VideoFrame]:
+    """A run's frames, where the scan has tried the decoder on them."""
+    awaited: set[int | None] = set(run.frames)
+    for packet in packets:
+        frames = decode_or_skip(decoder, packet)
+        if frames is None and table.steady:
+            raise _Surprise
+        for frame in frames or ():
+            if frame.pts in awaited:
+                awaited.remove(frame.pts)
+                yield frame
+        if not awaited:
+            return
+
+
+def _watched(
+    decoder: av.VideoCodecContext, packets: Iterator[av.Packet | None], table: FrameTable, run: _Run
+) -> Iterator[av.VideoFrame]:
+    """A run's frames, where the scan has read only headers.
+
+    Some damage shows only on its frame, which may come out after those that are predicted from it. So a frame is held
+    until all that were decoded before it are out.
+    """
+    awaited: set[int | None] = set(run.frames)
+    first = table.entry_frames.item(table.entry_packets.searchsorted(run.first))
+    leading = table.frame_packets[max(first - _MAX_HELD, 0) : first].tolist()  # They lack their references.
+    inside: list[Any] = []  # The packets whose frames are still to come, rising.
+    held, kind = deque[Any](), table.kind
+    for packet in packets:
+        if packet is not None and packet.pts not in leading:
+            inside.append(packet.pts)
+        for frame in decoder.decode(packet):
+            if (number := frame.pts) not in inside:
+                continue
+            inside.remove(number)
+            if frame.is_corrupt or (number in awaited and kind_of(frame) != kind):
+                raise _Surprise
+            if number in awaited:
+                awaited.remove(number)
+                held.append(frame)
+        while held and (packet is None or not inside or held[0].pts < inside[0] or len(held) > _MAX_HELD):
+            yield held.popleft()
 
 
 class Selection:
@@ -112,38 +166,39 @@ class Selection:
         return ranges if all(a <= b for a, b in pairwise(chain.from_iterable(ranges))) else []
 
     def decode_from_entries(self, file: BinaryIO, gpu: int | None = None) -> Iterator[tuple[int, av.VideoFrame]]:
-        """Those of the frames that a bare decoder gives when fed from the table's entry points; with `gpu`, NVDEC."""
+        """Those of the frames that a bare decoder gives when fed from the table's entry points; with `gpu`, NVDEC.
+
+        It stops at damage that the table does not know of, before any frame that depends on it.
+        """
         table, decoder = self._table, None
-        with contextlib.suppress(av.FFmpegError, av.codec.codec.UnknownCodecError):
+        with contextlib.suppress(av.FFmpegError, av.codec.codec.UnknownCodecError, _Surprise):
             for run in self._runs:
                 if decoder is not None and table.steady and table.codec in _FLUSHING:
                     decoder.flush_buffers()
                 elif (decoder := _new_decoder(table, gpu)) is None:
                     return
-                awaited = dict(run.frames)
-                for packet in _packets(file, table, run):
-                    frames = decode_or_skip(decoder, packet)
-                    if frames is None and table.steady:
-                        return
-                    for frame in frames or ():
-                        if (number := awaited.pop(frame.pts, None)) is not None:  # type: ignore[arg-type]
-                            yield number, frame if gpu is None else nvdec.as_stored(frame, table)
-                    if not awaited:
-                        break
+                decode = _watched if table.from_headers and gpu is None else _trusted
+                for frame in decode(decoder, _packets(file, table, run), table, run):
+                    yield run.frames[frame.pts], frame if gpu is None else nvdec.as_stored(frame, table)  # type: ignore[index]
 
     def decode(self, file: BinaryIO) -> Iterator[tuple[int, av.VideoFrame]]:
         """Yield (number, frame) once for each distinct number: the frame that a sequential decode gives there."""
-        missing = set(self._numbers)
+        missing, table = set(self._numbers), self._table
         for number, frame in self.decode_from_entries(file):
             missing.remove(number)
             yield number, frame
         if not missing:
             return
+        if table.from_headers:
+            name = getattr(file, "name", "A video")
+            warn_once(f"{name} is damaged or irregular, so some of its clips are decoded from its start.")
         with open_video(file) as stream:
             for number, frame in enumerate(Playback(file, stream)):
                 if number in missing:
+                    if table.from_headers and frame.pts != table.frame_packets[number]:
+                        raise VideoError(f"damage has moved frame {number:,} from where its headers put it")
                     missing.remove(number)
                     yield number, frame
                     if not missing:
                         return
-        raise VideoError(f"it ends before frame {min(missing)}, but its frame table lists {len(self._table)}")
+        raise VideoError(f"it ends before frame {min(missing)}, but its frame table lists {len(table)}")

@@ -1,4 +1,4 @@
-"""Building a frame table: one full decode, then a trial of every place where the loader may enter."""
+"""Building a frame table: from headers that prove it, or else by a full decode and a trial of every entry point."""
 
 import dataclasses
 import io
@@ -10,14 +10,13 @@ import numpy as np
 from av.video.frame import PictureType
 
 from streamvid.errors import VideoError
-from streamvid.video import siting
 from streamvid.video.bitstream import Splitter
-from streamvid.video.colour import Converter
-from streamvid.video.container import Orientation, check_length, open_video
-from streamvid.video.crop import container_crop
+from streamvid.video.container import check_length, open_video
 from streamvid.video.decode import REFRESHING, SELF_CONTAINED
+from streamvid.video.describing import check_convertible, described
+from streamvid.video.headers import table_from_headers
 from streamvid.video.sequence import Playback
-from streamvid.video.table import FrameTable, Ints
+from streamvid.video.table import FrameTable, Ints, kind_of
 from streamvid.video.trial import SHORT_TRIAL, Entry, Fingerprints, Trial, with_entries
 
 _MAX_HEADER_BYTES = 16  # Containers put a packet's position up to this far before its data.
@@ -50,7 +49,7 @@ class _Pass:
         if stream.container.format.name != "avi":  # It has no way to, and asking is slow.
             self._side_data.append("new_extradata")
         self._steady, self._end = True, 0
-        self._fingerprint, self._trial_until, self._converter = Fingerprints(), SHORT_TRIAL, Converter(tone_map=False)
+        self._fingerprint, self._trial_until = Fingerprints(), SHORT_TRIAL
         self._first: av.VideoFrame | None = None
         self._kind: object = None
         self.fingerprints: dict[int, int] = {}
@@ -102,11 +101,8 @@ class _Pass:
             self._note_kind(frame, number)
 
     def _note_kind(self, frame: av.VideoFrame, number: int) -> None:
-        tags = frame.colorspace, frame.color_range, frame.color_trc, frame.color_primaries
-        if (kind := (frame.format.name, frame.width, frame.height, tags)) != self._kind:
-            # What cannot be converted is refused now, so that whatever packs also loads.
-            if self._converter.form(frame).planar != frame.format.name:
-                self._converter.reformat(frame, "rgb24")
+        if (kind := kind_of(frame)) != self._kind:
+            check_convertible(frame)
             self._kind = kind
             if number:
                 self._note_irregularity()
@@ -133,8 +129,8 @@ class _Pass:
         pts = np.fromiter((time for time, _ in self.playback.timed(self._add_frame)), np.int64)
         if self.playback.refused and not self.thorough:
             raise _Irregular
-        frame, decoder, stream, frame_packets = self._first, self._decoder, self._stream, np.array(self._frame_packets)
-        assert frame is not None
+        frame_packets = np.array(self._frame_packets)
+        assert self._first is not None
         if not self._addressable or frame_packets.min() < 0 or len(np.unique(frame_packets)) < len(frame_packets):
             self.candidates = []
         offsets, sizes, droppable = np.array(self._units).reshape(-1, 3).T
@@ -142,24 +138,10 @@ class _Pass:
         if lost and not self.thorough:
             raise _Irregular
         damaged = self._suspect or lost or flawed
-        try:
-            tag = decoder.codec_tag
-        except UnicodeDecodeError:
-            tag = ""
-        sited = siting.of_frame(frame, self._codec)
-        return FrameTable(
-            codec=self._codec,
-            codec_tag=tag if len(tag) == 4 and tag.isprintable() else "",
-            extradata=(decoder.extradata or b"").hex(),
-            reorder_depth=decoder.reorder_depth,
-            width=frame.width,
-            height=frame.height,
-            pix_fmt=frame.format.name,
-            colorspace=int(frame.colorspace),
-            color_range=int(frame.color_range),
-            pixel_aspect=float(stream.sample_aspect_ratio or 1),
-            orientation=Orientation.of(frame),
-            time_base=float(stream.time_base or 1),
+        return described(
+            self._file,
+            self._stream,
+            self._first,
             pts=pts,
             frame_packets=frame_packets,
             offsets=offsets,
@@ -167,12 +149,6 @@ class _Pass:
             droppable=droppable * 0 if damaged else droppable,  # Damage is covered up from whichever frame came last.
             entry_packets=_NONE,
             entry_frames=_NONE,
-            transfer=int(frame.color_trc),
-            primaries=int(frame.color_primaries),
-            siting="" if sited == siting.usual(self._codec) else sited,
-            field_order=int(decoder.field_order) if frame.interlaced_frame else 0,
-            coded_bits=0 if self._codec in REFRESHING else decoder.bits_per_coded_sample,
-            crop=container_crop(self._file, stream, frame.width, frame.height),
             steady=self._steady and not damaged and not self._splitter.headers_change,
             lost=lost,
             flawed=flawed,
@@ -208,9 +184,8 @@ def scan_thoroughly(file: BinaryIO) -> tuple[FrameTable, dict[int, int]]:
     return table, full.fingerprints
 
 
-def scan(file: BinaryIO) -> FrameTable:
-    """Decode a seekable file once and describe it. Headers miscount frames, so only a decode can tell."""
-    file = _in_memory_if_small(file)
+def scan_by_decoding(file: BinaryIO) -> FrameTable:
+    """The table that one decode of the whole video gives."""
     full, table = _decoded(file, thorough=False)
     if full.candidates and not full.thorough:
         if Trial(file, full.fingerprints).opens(table, full.candidates):
@@ -221,3 +196,9 @@ def scan(file: BinaryIO) -> FrameTable:
     if full.candidates and (entries := trial.entries(table, full.candidates, full.sure, whole=full.thorough)):
         return with_entries(table, entries)
     return dataclasses.replace(table, frame_packets=_NONE, offsets=_NONE, sizes=_NONE, droppable=_NONE)
+
+
+def scan(file: BinaryIO) -> FrameTable:
+    """The frame table of a seekable file, which depends on its bytes alone. Raises VideoError if it is no video."""
+    file = _in_memory_if_small(file)
+    return table_from_headers(file) or scan_by_decoding(file)

@@ -1,5 +1,7 @@
 """Reading a whole video in order, as a player does. This decode defines a video's frames, their numbers and times."""
 
+import functools
+import logging
 from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any, BinaryIO, TypeVar
@@ -148,3 +150,8 @@ def damage_note(frames: int, lost: int, flawed: int) -> str:
         return f"damaged: {flawed:,} of {frames:,} frames have flaws" if flawed else ""
     flaws = f", and {flawed:,} have flaws" if flawed else ""
     return f"damaged: {lost:,} of {frames + lost:,} frames are lost{flaws}"
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def warn_once(message: str) -> None:
+    logging.getLogger("streamvid").warning("%s", message)

@@ -1,10 +1,11 @@
-"""The frame table: what a full decode found out about one video, and its stored form."""
+"""The frame table: what a scan found out about one video, and its stored form."""
 
 import functools
 import json
 import zlib
 from dataclasses import dataclass, fields
 
+import av
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,6 +24,12 @@ _ARRAYS = ("pts", "frame_packets", "offsets", "sizes", "droppable", "entry_packe
 def _narrowed(values: Ints) -> NDArray[np.signedinteger]:
     reach = int(np.abs(values).max(initial=0))
     return values.astype(next(f"<i{size}" for size in (1, 2, 4, 8) if reach < 1 << (8 * size - 1)))
+
+
+def kind_of(frame: av.VideoFrame) -> tuple[object, ...]:
+    """A frame's format, size and colour tags."""
+    tags = frame.colorspace, frame.color_range, frame.color_trc, frame.color_primaries
+    return frame.format.name, frame.width, frame.height, *tags
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +68,7 @@ class FrameTable:
     steady: bool = True  # False if size, tags or parameters change on the way, or there is damage.
     lost: int = 0  # Frames that damage has cost.
     flawed: int = 0  # Frames in which the decoder covered up damage.
+    from_headers: bool = False  # If so, its pictures were not decoded, and the loader has to watch for damage in them.
 
     def __len__(self) -> int:
         return len(self.pts)
@@ -74,6 +82,11 @@ class FrameTable:
     def duration_seconds(self) -> float:
         """From the first frame to the end of the last, which is taken to last as long as an average one."""
         return float(self.pts[-1] - self.pts[0]) * self.time_base * len(self) / max(len(self) - 1, 1)
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """`kind_of` the first frame."""
+        return self.pix_fmt, self.width, self.height, self.colorspace, self.color_range, self.transfer, self.primaries
 
     @property
     def shown_size(self) -> tuple[int, int]:

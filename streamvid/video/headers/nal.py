@@ -1,0 +1,102 @@
+"""The NAL units that the packets of H.264 and HEVC are chains of."""
+
+from collections.abc import Callable
+from typing import BinaryIO, NamedTuple, cast
+
+import av
+import numpy as np
+
+from streamvid.video.container import configure
+from streamvid.video.headers.bits import HEAD_BYTES, Flags, Heads, require
+from streamvid.video.headers.packets import Packets, Piece, pieces
+from streamvid.video.table import Ints
+
+SLICE, NOTE, PARAMETERS = 1, 2, 3  # What a type of unit may be. Any other type is 0, and proves nothing.
+_MAX_UNITS = 256  # In a packet.
+_MAX_SLICES = 1 << 21  # In a video. Their heads are held in memory.
+_BATCH = 1024  # Slices that a decoder is given at once.
+
+
+class Slices(NamedTuple):
+    heads: Heads
+    packets: Ints  # The packet of each slice.
+    leads: Flags  # Whether it is the first in its packet.
+    first_bytes: Ints  # Per packet, the bitwise or of the first bytes of all its units.
+
+
+def unescaped(unit: bytes) -> bytes:
+    return unit.replace(b"\0\0\3", b"\0\0")
+
+
+def unescaped_heads(heads: Heads) -> Heads:
+    data, heads = heads.tobytes(), heads.copy()
+    threes = np.flatnonzero(heads.ravel()[2:] == 3)
+    escapes = threes[(heads.ravel()[threes] | heads.ravel()[threes + 1]) == 0]
+    for row in set((escapes // HEAD_BYTES).tolist()):
+        plain = unescaped(data[row * HEAD_BYTES : (row + 1) * HEAD_BYTES])
+        heads[row] = np.frombuffer(plain.ljust(HEAD_BYTES, b"\0"), np.uint8)
+    return heads
+
+
+def listed_units(record: bytes, at: int, count: int) -> tuple[list[bytes], int]:
+    """So many units of a configuration record, each behind its length, and where they end."""
+    units = []
+    for _ in range(count):
+        start, at = at + 2, at + 2 + int.from_bytes(record[at : at + 2])
+        require(start + 2 <= at <= len(record), "the configuration record is cut short")
+        units.append(record[start:at])
+    return units, at
+
+
+def _units(piece: Piece) -> tuple[Ints, Ints, Ints]:
+    """Each unit's start, stop and packet, in the order of the file. All packets are followed side by side."""
+    lengths = np.ndarray(len(piece.data) - 3, ">u4", piece.data, strides=(1,))
+    at, ends, numbers, found = piece.starts, piece.stops, np.arange(len(piece.starts)), []
+    while len(at):
+        stops = at + 4 + lengths[at]
+        require(len(found) < _MAX_UNITS and ((at + 4 < stops) & (stops <= ends)).all(), "a packet's chain is broken")
+        found.append((at + 4, stops, numbers))
+        more = stops < ends
+        at, ends, numbers = stops[more], ends[more], numbers[more]
+    starts, stops, numbers = map(np.concatenate, zip(*found, strict=True))
+    order = np.argsort(starts, kind="stable")
+    return starts[order], stops[order], numbers[order] + piece.first
+
+
+def read_slices(file: BinaryIO, packets: Packets, record: bytes, role: Callable[[Ints], Ints]) -> Slices:
+    """The slices of all packets. `role` says what units are by their first bytes; `record` has the parameter sets."""
+    heads, owners, first_bytes, count = [], [], np.zeros(len(packets.offsets), np.int64), 0
+    for piece in pieces(file, packets):
+        starts, stops, numbers = _units(piece)
+        firsts = np.frombuffer(piece.data, np.uint8)[starts].astype(np.int64)
+        roles = role(firsts)
+        require(roles > 0, "it has a rare type of unit")
+        for start, stop in zip(starts[roles == PARAMETERS].tolist(), stops[roles == PARAMETERS].tolist(), strict=True):
+            require(stop - start > 2 and piece.data[start:stop].rstrip(b"\0") in record, "its parameters change")
+        np.bitwise_or.at(first_bytes, numbers, firsts)
+        heads.append(piece.heads(starts[roles == SLICE], stops[roles == SLICE]))
+        owners.append(numbers[roles == SLICE])
+        require((count := count + len(owners[-1])) <= _MAX_SLICES, "it has too many slices")
+    numbers = np.concatenate(owners)
+    leads = np.diff(numbers, prepend=-1) > 0
+    require(leads.sum() == len(packets.offsets), "a packet has no picture")
+    return Slices(np.concatenate(heads), numbers, leads, first_bytes)
+
+
+def as_packets(heads: Heads) -> list[av.Packet]:
+    """Slices that are cut off behind their heads, many to a packet."""
+    units, packets = np.zeros((len(heads), 4 + HEAD_BYTES), np.uint8), []
+    units[:, 3], units[:, 4:] = HEAD_BYTES, heads
+    for first in range(0, len(units), _BATCH):
+        packets.append(av.Packet(units[first : first + _BATCH].size))
+        packets[-1].update(units[first : first + _BATCH].tobytes())
+    return packets
+
+
+def check_with_decoder(codec: str, record: bytes, heads: Heads, skip: str) -> None:
+    """Raise FFmpegError if the decoder would refuse a slice's header. It reads them, and `skip` makes it stop there."""
+    decoder = cast(av.VideoCodecContext, av.CodecContext.create(codec, "r"))
+    configure(decoder)
+    decoder.extradata, decoder.options = record, {**decoder.options, "err_detect": "explode", "skip_frame": skip}
+    for packet in as_packets(heads):
+        decoder.decode(packet)
