@@ -38,7 +38,9 @@ def audit(file: BinaryIO, table: FrameTable) -> FrameTable:
         raise VideoError("its frame table gives several frames the same time")
     if true.crop != table.crop:
         raise VideoError("its frame table lacks its container's crop")
-    if true.flawed and table.droppable.any() and not table.from_headers:
+    if true.flawed and table.from_headers:
+        return true  # The loader leaves damage to the sequential decode, whose leftovers can mar even sound pictures.
+    if true.flawed and table.droppable.any():
         raise VideoError("it is damaged, and its frame table lets the loader skip frames that cover the damage")
     for numbers in _requests(table):
         for number, frame in Selection(table, numbers).decode_from_entries(file):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 VOP = b"\x00\x00\x01\xb6"
 TIME_CODE = b"\x00\x00\x01\xb3"
-_PLACEHOLDER_BYTES = 19  # FFmpeg takes a packet up to this size for the stand-in of a packed frame.
+PLACEHOLDER_BYTES = 19  # FFmpeg takes a packet up to this size for the stand-in of a packed frame.
 _START_CODE = re.compile(rb"\x00\x00\x01")
 _HEVC_LEAVES = (0, 2, 4, 6, 8)  # TRAIL_N, TSA_N, STSA_N, RADL_N and RASL_N.
 _HEVC_NOTES = (35, 38, 39, 40)  # Delimiters, filler and SEI.
@@ -99,5 +99,5 @@ class Splitter:
             self._waiting = Unit(offset + second, len(packet) - second, _mpeg4_kind(packet, second) == 2)
             return Unit(offset, second, kind == 2)
         whole, waiting = Unit(offset, len(packet), kind == 2), self._waiting
-        self._waiting = whole if waiting and len(packet) > _PLACEHOLDER_BYTES else None
+        self._waiting = whole if waiting and len(packet) > PLACEHOLDER_BYTES else None
         return waiting or whole

@@ -22,12 +22,36 @@ _FORMATS = (
 # PyAV 18 fails on a title that is not UTF-8 unless told otherwise. PyAV 19 does not, and has no such argument.
 ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _STILLS = "jpeg_pipe,png_pipe,mjpeg"
+# How a decoder covers up damage depends on what it decoded before. With these options it reports the damage instead.
+STRICT = {"err_detect": "explode", "bug": "0"}
 
 
-def configure(decoder: av.VideoCodecContext) -> None:
+def configure(decoder: av.VideoCodecContext, **options: str) -> None:
     """Give a decoder one thread, since parallelism comes from workers, and a limit on frame size."""
     decoder.thread_count = 1
-    decoder.options = {"max_pixels": str(MAX_PIXELS)}
+    decoder.options = {"max_pixels": str(MAX_PIXELS), **options}
+
+
+def new_decoder(codec: str, **options: str) -> av.VideoCodecContext:
+    decoder = cast(av.VideoCodecContext, av.CodecContext.create(codec, "r"))
+    configure(decoder, **options)
+    return decoder
+
+
+def packet_of(content: bytes | memoryview) -> av.Packet:
+    """A packet of FFmpeg's own, which has the zero padding that decoders rely on."""
+    packet: av.Packet = av.Packet(len(content))
+    packet.update(content)  # type: ignore[arg-type]
+    return packet
+
+
+def codec_tag(decoder: av.VideoCodecContext) -> str:
+    """Its four letters, or none if they are not printable."""
+    try:
+        tag = decoder.codec_tag
+    except UnicodeDecodeError:
+        return ""
+    return tag if len(tag) == 4 and tag.isprintable() else ""
 
 
 class _Nameless:

@@ -11,7 +11,7 @@ import av
 
 from streamvid.errors import VideoError
 from streamvid.video import nvdec
-from streamvid.video.container import configure, decode_or_skip, open_video
+from streamvid.video.container import STRICT, configure, decode_or_skip, open_video, packet_of
 from streamvid.video.sequence import Playback, warn_once
 from streamvid.video.table import NO_ENTRY, FrameTable, kind_of
 
@@ -67,8 +67,7 @@ def _packets(file: BinaryIO, table: FrameTable, run: _Run) -> Iterator[av.Packet
             data = memoryview(file.read(max(size, min(offsets[-1] + sizes[-1] - offset, _READ_BYTES))))
             if len(data) < size:
                 raise VideoError("it is shorter than its frame table says")
-        packet: av.Packet = av.Packet(size)  # A packet of FFmpeg's own has the zero padding that decoders rely on.
-        packet.update(data[offset - start : offset - start + size])  # type: ignore[arg-type]
+        packet = packet_of(data[offset - start : offset - start + size])
         packet.pts = number
         if number in keys:
             packet.is_keyframe = True
@@ -83,9 +82,7 @@ def _new_decoder(table: FrameTable, gpu: int | None) -> av.VideoCodecContext | N
         decoder = nvdec.new_decoder(table, gpu)
     if decoder is None:
         return None
-    configure(decoder)
-    if table.from_headers:  # How damage is covered up depends on what was decoded before, so it must not be.
-        decoder.options = {**decoder.options, "err_detect": "explode"}
+    configure(decoder, **STRICT if table.from_headers else {})
     decoder.width, decoder.height = table.width, table.height
     decoder.colorspace, decoder.color_range = table.colorspace, table.color_range
     decoder.color_trc, decoder.color_primaries = table.transfer, table.primaries

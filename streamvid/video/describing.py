@@ -6,7 +6,7 @@ import av
 
 from streamvid.video import siting
 from streamvid.video.colour import Converter
-from streamvid.video.container import Orientation
+from streamvid.video.container import Orientation, codec_tag
 from streamvid.video.crop import container_crop
 from streamvid.video.decode import REFRESHING
 from streamvid.video.table import FrameTable
@@ -23,14 +23,10 @@ def described(file: BinaryIO, stream: av.VideoStream, first: av.VideoFrame, **fo
     """The table of a stream whose decoder has given `first`. `found` has the fields that take a whole scan."""
     decoder = stream.codec_context
     codec = decoder.name
-    try:
-        tag = decoder.codec_tag
-    except UnicodeDecodeError:
-        tag = ""
     sited = siting.of_frame(first, codec)
     return FrameTable(
         codec=codec,
-        codec_tag=tag if len(tag) == 4 and tag.isprintable() else "",
+        codec_tag=codec_tag(decoder),
         extradata=(decoder.extradata or b"").hex(),
         reorder_depth=decoder.reorder_depth,
         width=first.width,

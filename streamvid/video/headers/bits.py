@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from streamvid.video.table import Ints
 
 HEAD_BYTES = 96  # Of each picture or slice. A longer header proves nothing.
+# By a code's first 16 bits.
+_GOLOMB_LENGTHS = np.repeat([8 * HEAD_BYTES, *range(31, 0, -2)], [1, *(1 << bit for bit in range(16))])
 
 Heads = NDArray[np.uint8]  # (N, HEAD_BYTES)
 Flags = NDArray[np.bool_]
@@ -69,9 +71,11 @@ class Columns:
         return value
 
     def golomb(self, where: Any = True) -> Ints:
-        zeros = 32 - np.frexp(self._peek())[1].astype(np.int64)
-        self._at = self._at + zeros * where
-        return self.fixed(np.minimum(zeros + 1, 32), where) - where
+        """An unsigned Exp-Golomb code below 65,535. A greater one fails `finish`."""
+        bits = self._peek()
+        lengths = _GOLOMB_LENGTHS.take(bits >> 16) * where
+        self._at = self._at + lengths
+        return np.maximum((bits >> (32 - lengths)) - 1, 0)
 
     def ones(self) -> Ints:
         """How many ones come before the next zero."""

@@ -6,8 +6,9 @@ import av
 import numpy as np
 from av.bitstream import BitStreamFilterContext
 
+from streamvid.video.container import new_decoder, packet_of
 from streamvid.video.headers import nal
-from streamvid.video.headers.bits import Bits, Columns, Flags, Heads, require
+from streamvid.video.headers.bits import HEAD_BYTES, Bits, Columns, Flags, Heads, require
 from streamvid.video.headers.packets import Packets
 from streamvid.video.headers.pictures import Pictures, display_order, latest, order_counts
 from streamvid.video.table import Ints
@@ -18,6 +19,7 @@ _ROLES[[2 * kind for kind in (*range(10), *_IDRS, _CRA)]] = nal.SLICE
 _ROLES[[2 * kind for kind in (35, 38, 39, 40, 62)]] = nal.NOTE
 _ROLES[[2 * kind for kind in (32, _SPS, _PPS)]] = nal.PARAMETERS
 _MAX_KEPT = 16
+_BATCH = 64  # Slices that FFmpeg is given at once.
 
 
 class _Sequence(NamedTuple):
@@ -117,13 +119,25 @@ def _kept(fields: Columns, sequence: _Sequence, has_set: Flags) -> Ints:
     return kept
 
 
+def _as_packets(heads: Heads) -> list[av.Packet]:
+    """Slices that are cut off behind their heads, many to a packet."""
+    units = np.zeros((len(heads), 4 + HEAD_BYTES), np.uint8)
+    units[:, 3], units[:, 4:] = HEAD_BYTES, heads
+    return [packet_of(units[first : first + _BATCH].tobytes()) for first in range(0, len(units), _BATCH)]
+
+
 def _check_headers(stream: av.VideoStream, heads: Heads, is_key: Flags) -> None:
-    """The decoder cannot be made to stop behind the header of a keyframe, so FFmpeg's other parser reads those."""
-    others = heads[~is_key]
+    """Raise FFmpegError for a header that FFmpeg refuses.
+
+    Its decoder reads those of the pictures that it skips. It cannot skip keyframes so, and its other parser reads them.
+    """
+    decoder, others = new_decoder("hevc", err_detect="explode", skip_frame="nokey"), heads[~is_key]
+    decoder.extradata = stream.codec_context.extradata
     others[:, 0] = 2 * _TRAILING  # It would skip some types unread.
-    nal.check_with_decoder("hevc", stream.codec_context.extradata or b"", others, "nokey")
-    parser = BitStreamFilterContext("hevc_metadata", stream)
-    for packet in nal.as_packets(heads[is_key]):
+    for packet in _as_packets(others):
+        decoder.decode(packet)
+    parser = BitStreamFilterContext("filter_units=discard=all", stream)
+    for packet in _as_packets(heads[is_key]):
         parser.filter(packet)
 
 
@@ -131,7 +145,7 @@ def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: by
     """FFmpeg gives a frame for each picture whose first header it accepts, and whose references it holds."""
     record = stream.codec_context.extradata or b""
     sequence = _parameters(record)
-    heads, _, leads, _ = nal.read_slices(file, packets, record, _ROLES.take)
+    heads, _, leads, _ = nal.read_slices(file, packets, record, _ROLES)
     require((heads[:, 2] >= 128) == leads, "a packet is not one picture")
     require((heads[:, 1] > 0) & (heads[:, 1] <= sequence.layers), "it has several layers")
     heads = heads[leads]

@@ -1,13 +1,13 @@
 """The pictures of MPEG-4 Part 2, such as XviD, by their headers (ISO/IEC 14496-2, 6.2)."""
 
 import re
-from typing import BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple
 
 import av
 import numpy as np
 
-from streamvid.video.bitstream import TIME_CODE, VOP, Splitter
-from streamvid.video.container import configure
+from streamvid.video.bitstream import PLACEHOLDER_BYTES, TIME_CODE, VOP, Splitter
+from streamvid.video.container import STRICT, codec_tag, new_decoder, packet_of
 from streamvid.video.headers.bits import Bits, Columns, Flags, Heads, require
 from streamvid.video.headers.packets import Packets, Piece, pieces
 from streamvid.video.headers.pictures import Pictures, latest, previous
@@ -15,7 +15,9 @@ from streamvid.video.table import Ints
 
 _I, _P, _B = range(3)
 _LAYER = re.compile(rb"\x00\x00\x01[\x20-\x2f]")
-_PACKED = re.compile(rb"\x00\x00\x01\xb2DivX\d+(?:b|Build)\d+p")
+_USER_DATA = b"\x00\x00\x01\xb2"
+_PACKED = re.compile(_USER_DATA + rb"DivX\d+(?:b|Build)\d+p")
+_XVID, _LAVC = (re.compile(_USER_DATA + name + rb"(\d{1,4})") for name in (b"XviD", b"Lavc"))
 _TIME_CODE_BYTES = 7
 _MAX_TICKS = 0xFFFF  # Between two references. The decoder holds their distance in 16 bits.
 
@@ -82,28 +84,32 @@ def _units(piece: Piece, base: int, headers: bytes) -> _Units:
     return _Units(piece.starts + base, stops - piece.starts, heads, stops - starts, seconds, has_headers)
 
 
-def _unpacked(file: BinaryIO, stream: av.VideoStream, packets: Packets) -> Packets:
-    """Undo XviD's packing. An error in a picture costs the B-frame that rides behind it, so those are read through.
+def _check_encoder(headers: bytes, tag: str) -> None:
+    """The loader's decoder makes up for no encoder's faults, since it would then take damage for one of them."""
+    xvid, lavc = _XVID.search(headers), _LAVC.search(headers)
+    is_sound = int(xvid[1]) > 32 if xvid else int(lavc[1]) > 57 if lavc else tag == "mp4v" and _USER_DATA not in headers
+    require(is_sound and tag.upper() not in ("XVIX", "UMP4"), "an old or unknown encoder made it")
 
-    That takes about a third of a decode, since nothing is predicted or transformed at full size.
-    """
-    decoder = cast(av.VideoCodecContext, av.CodecContext.create("mpeg4", "r"))
-    configure(decoder)
-    decoder.options = {**decoder.options, "err_detect": "explode", "lowres": "3", "skip_idct": "all", "flags": "gray"}
-    decoder.extradata, splitter, units, frames = stream.codec_context.extradata, Splitter("mpeg4", b""), [], []
+
+def _unpacked(file: BinaryIO, stream: av.VideoStream, packets: Packets) -> Packets:
+    """Undo XviD's packing. An error in a picture costs the B-frame that rides behind it, so those are read through."""
+    decoder = new_decoder("mpeg4", **STRICT, lowres="3", skip_idct="all")
+    decoder.extradata = stream.codec_context.extradata
+    splitter, units, flaws, is_waiting = Splitter("mpeg4", b""), [], [], False
     for piece in pieces(file, packets):
         base = packets.offsets.item(piece.first)
         for start, stop in zip(piece.starts.tolist(), piece.stops.tolist(), strict=True):
-            offset, size, is_b_frame = unit = splitter.unit(base + start, piece.data[start:stop])
+            packet = piece.data[start:stop]
+            offset, size, is_b_frame = unit = splitter.unit(base + start, packet)
+            if is_waiting:  # The decoder takes the B-frame instead. This packet waits in its turn, or is dropped.
+                require(is_b_frame and offset < base + start and packet.startswith(VOP), "it is packed in a rare way")
+                is_waiting = len(packet) > 7 and not packet[4] & 0x40
+                require(is_waiting == (len(packet) > PLACEHOLDER_BYTES), "it is packed in a rare way")
+            elif (is_waiting := size < len(packet)) or not units:
+                flaws += [frame.is_corrupt for frame in decoder.decode(packet_of(packet[:size]))]
             units.append(unit)
-            require(is_b_frame or offset == base + start, "what is packed is no B-frame")
-            if size < stop - start and offset == base + start or len(units) == 1:
-                packet: av.Packet = av.Packet(size)
-                packet.update(piece.data[start : start + size])
-                frames += [frame.is_corrupt for frame in decoder.decode(packet)]
-    require(not any(frames + [frame.is_corrupt for frame in decoder.decode(None)]), "it is damaged")
+    require(not any(flaws + [frame.is_corrupt for frame in decoder.decode(None)]), "it is damaged")
     offsets, sizes, _ = np.array(units).T
-    require(offsets[1:] >= (offsets + sizes)[:-1], "what is packed is out of order")
     return packets._replace(offsets=offsets, sizes=sizes)
 
 
@@ -124,6 +130,7 @@ def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: by
     decoder = stream.codec_context
     headers, extradata = first[: first.find(VOP)].partition(TIME_CODE)[0], decoder.extradata or b""
     layer = _layer(headers or extradata)
+    _check_encoder(extradata + headers, codec_tag(decoder))
     if _PACKED.search(extradata + headers):
         packets = _unpacked(file, stream, packets)
     parts = [_units(piece, packets.offsets.item(piece.first), headers) for piece in pieces(file, packets)]

@@ -1,12 +1,9 @@
 """The NAL units that the packets of H.264 and HEVC are chains of."""
 
-from collections.abc import Callable
-from typing import BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple
 
-import av
 import numpy as np
 
-from streamvid.video.container import configure
 from streamvid.video.headers.bits import HEAD_BYTES, Flags, Heads, require
 from streamvid.video.headers.packets import Packets, Piece, pieces
 from streamvid.video.table import Ints
@@ -14,7 +11,6 @@ from streamvid.video.table import Ints
 SLICE, NOTE, PARAMETERS = 1, 2, 3  # What a type of unit may be. Any other type is 0, and proves nothing.
 _MAX_UNITS = 256  # In a packet.
 _MAX_SLICES = 1 << 21  # In a video. Their heads are held in memory.
-_BATCH = 1024  # Slices that a decoder is given at once.
 
 
 class Slices(NamedTuple):
@@ -63,13 +59,13 @@ def _units(piece: Piece) -> tuple[Ints, Ints, Ints]:
     return starts[order], stops[order], numbers[order] + piece.first
 
 
-def read_slices(file: BinaryIO, packets: Packets, record: bytes, role: Callable[[Ints], Ints]) -> Slices:
-    """The slices of all packets. `role` says what units are by their first bytes; `record` has the parameter sets."""
+def read_slices(file: BinaryIO, packets: Packets, record: bytes, role_of: Ints) -> Slices:
+    """The slices of all packets. `role_of` says what units are by their first bytes; `record` has the parameter sets."""
     heads, owners, first_bytes, count = [], [], np.zeros(len(packets.offsets), np.int64), 0
     for piece in pieces(file, packets):
         starts, stops, numbers = _units(piece)
         firsts = np.frombuffer(piece.data, np.uint8)[starts].astype(np.int64)
-        roles = role(firsts)
+        roles = role_of[firsts]
         require(roles > 0, "it has a rare type of unit")
         for start, stop in zip(starts[roles == PARAMETERS].tolist(), stops[roles == PARAMETERS].tolist(), strict=True):
             require(stop - start > 2 and piece.data[start:stop].rstrip(b"\0") in record, "its parameters change")
@@ -81,22 +77,3 @@ def read_slices(file: BinaryIO, packets: Packets, record: bytes, role: Callable[
     leads = np.diff(numbers, prepend=-1) > 0
     require(leads.sum() == len(packets.offsets), "a packet has no picture")
     return Slices(np.concatenate(heads), numbers, leads, first_bytes)
-
-
-def as_packets(heads: Heads) -> list[av.Packet]:
-    """Slices that are cut off behind their heads, many to a packet."""
-    units, packets = np.zeros((len(heads), 4 + HEAD_BYTES), np.uint8), []
-    units[:, 3], units[:, 4:] = HEAD_BYTES, heads
-    for first in range(0, len(units), _BATCH):
-        packets.append(av.Packet(units[first : first + _BATCH].size))
-        packets[-1].update(units[first : first + _BATCH].tobytes())
-    return packets
-
-
-def check_with_decoder(codec: str, record: bytes, heads: Heads, skip: str) -> None:
-    """Raise FFmpegError if the decoder would refuse a slice's header. It reads them, and `skip` makes it stop there."""
-    decoder = cast(av.VideoCodecContext, av.CodecContext.create(codec, "r"))
-    configure(decoder)
-    decoder.extradata, decoder.options = record, {**decoder.options, "err_detect": "explode", "skip_frame": skip}
-    for packet in as_packets(heads):
-        decoder.decode(packet)

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamvid.errors import VideoError
 from streamvid.video.clock import Clock
-from streamvid.video.container import check_length, open_video
+from streamvid.video.container import STRICT, check_length, open_video, packet_of
 from streamvid.video.describing import check_convertible, described
 from streamvid.video.headers import h264, hevc, mpeg4
 from streamvid.video.headers.bits import Unproven, require
@@ -20,10 +20,8 @@ _CODECS = {"h264": h264.pictures, "hevc": hevc.pictures, "mpeg4": mpeg4.pictures
 def _first_frame(stream: av.VideoStream, content: bytes) -> av.VideoFrame:
     """Only a frame shows the format and the tags."""
     decoder = stream.codec_context
-    decoder.options = {**decoder.options, "err_detect": "explode", "skip_loop_filter": "all"}
-    packet: av.Packet = av.Packet(len(content))  # A copy, which no edit list hides.
-    packet.update(content)
-    frames = decoder.decode(packet) + decoder.decode(None)
+    decoder.options = {**decoder.options, **STRICT, "skip_loop_filter": "all"}
+    frames = decoder.decode(packet_of(content)) + decoder.decode(None)  # A copy, which no edit list hides.
     require(len(frames) == 1 and not frames[0].is_corrupt, "its first picture is damaged")
     check_convertible(frames[0])
     return frames[0]
