@@ -67,6 +67,15 @@ def _open(file: BinaryIO, **options: str) -> av.container.InputContainer:
     return av.open(_Nameless(file), "r", options=options, **ANY_METADATA)
 
 
+def _open_with_limit(file: BinaryIO, *, probe: bool) -> av.container.InputContainer:
+    if not probe:
+        container = _open(file, max_pixels=str(MAX_PIXELS), skip_frame="all", probesize="32")
+        if len(container.streams.video) == 1:  # Of several, the probe picks the main one.
+            return container
+        container.close()
+    return _open(file, max_pixels=str(MAX_PIXELS))
+
+
 def _check_size(decoder: av.VideoCodecContext) -> None:
     if decoder.width * decoder.height > MAX_PIXELS:
         raise VideoError(f"its {decoder.width}x{decoder.height} frames are over the limit of 8192x8192 pixels")
@@ -88,15 +97,16 @@ def blame(error: av.FFmpegError, cause: str) -> Exception:
 
 
 @contextlib.contextmanager
-def open_video(file: BinaryIO) -> Iterator[av.VideoStream]:
+def open_video(file: BinaryIO, *, probe: bool = True) -> Iterator[av.VideoStream]:
     """The main video stream of a seekable file. FFmpeg's errors inside the block become VideoError.
 
-    Those for which the machine is at fault, such as a lack of memory, become OSError.
+    Those for which the machine is at fault, such as a lack of memory, become OSError. Without `probe`, no picture is
+    decoded on the way, so the stream may lack what only a picture tells.
     """
     if not file.seek(0, 2):
         raise VideoError("the file is empty")
     try:
-        with _open(file, max_pixels=str(MAX_PIXELS)) as container:
+        with _open_with_limit(file, probe=probe) as container:
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or stream.disposition & av.stream.Disposition.attached_pic:
                 raise VideoError("the file has no video stream")
@@ -120,15 +130,21 @@ def check_frame_count(count: int) -> None:
         raise VideoError(f"it has more than {MAX_PACKETS:,} frames. Cut it into parts")
 
 
+def is_surely_short(stream: av.VideoStream) -> bool:
+    """Whether the header rules out too many frames."""
+    seconds = (cast(av.container.InputContainer, stream.container).duration or 0) / av.time_base
+    return len(stream.index_entries) <= MAX_PACKETS and 0 < seconds * (stream.guessed_rate or 0) < MAX_PACKETS / 2
+
+
 def check_length(file: BinaryIO) -> None:
     """Refuse a video of too many frames before any is decoded. Packets are counted unless the header rules it out."""
     if file.seek(0, 2) <= MAX_PACKETS:
         return
     with open_video(file) as stream:
-        container = cast(av.container.InputContainer, stream.container)
         check_frame_count(len(stream.index_entries))
-        if not 0 < (container.duration or 0) / av.time_base * (stream.guessed_rate or 0) < MAX_PACKETS / 2:
-            check_frame_count(sum(packet.size > 0 for packet in islice(container.demux(stream), MAX_PACKETS + 1)))
+        if not is_surely_short(stream):
+            packets = cast(av.container.InputContainer, stream.container).demux(stream)
+            check_frame_count(sum(packet.size > 0 for packet in islice(packets, MAX_PACKETS + 1)))
 
 
 def decode_or_skip(decoder: av.VideoCodecContext, packet: av.Packet | None) -> list[av.VideoFrame] | None:

@@ -34,7 +34,7 @@ def described(file: BinaryIO, stream: av.VideoStream, first: av.VideoFrame, **fo
         pix_fmt=first.format.name,
         colorspace=int(first.colorspace),
         color_range=int(first.color_range),
-        pixel_aspect=float(stream.sample_aspect_ratio or 1),
+        pixel_aspect=float(stream.sample_aspect_ratio or decoder.sample_aspect_ratio or 1),
         orientation=Orientation.of(first),
         time_base=float(stream.time_base or 1),
         transfer=int(first.color_trc),

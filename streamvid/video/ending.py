@@ -71,9 +71,11 @@ def whole_packets(file: BinaryIO, stream: av.VideoStream) -> Iterator[av.Packet]
         for sound in container.streams.audio:
             sound.discard = av.stream.Discard.all
     last, count, end_seconds, last_step = None, 0, 0.0, 0.0
+    ticks = [float(each.time_base or 0) for each in container.streams] if timed else []
     for packet in container.demux() if timed else container.demux(stream):
-        if timed and packet.pts is not None:
-            seconds = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
+        if timed and (pts := packet.pts) is not None:
+            tick = ticks[number] if (number := packet.stream_index) < len(ticks) else float(packet.time_base)
+            seconds = (pts + (packet.duration or 0)) * tick
             if seconds > end_seconds:
                 end_seconds, last_step = seconds, seconds - end_seconds
         if packet.size and packet.stream_index == index:

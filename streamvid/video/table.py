@@ -21,6 +21,14 @@ Ints = NDArray[np.int64]
 _ARRAYS = ("pts", "frame_packets", "offsets", "sizes", "droppable", "entry_packets", "entry_frames")
 
 
+def steps_of(values: Ints, before: int = 0) -> Ints:
+    """Each value less the one before it. `np.diff` takes five times as long on a short video's arrays."""
+    steps = values.copy()
+    steps[1:] -= values[:-1]
+    steps[:1] -= before
+    return steps
+
+
 def _narrowed(values: Ints) -> NDArray[np.signedinteger]:
     reach = int(np.abs(values).max(initial=0))
     return values.astype(next(f"<i{size}" for size in (1, 2, 4, 8) if reach < 1 << (8 * size - 1)))
@@ -114,9 +122,9 @@ class FrameTable:
         values = ((field, getattr(self, field.name)) for field in fields(self) if field.name not in _ARRAYS)
         header = {field.name: value for field, value in values if value != field.default}
         # Differences, in the narrowest type that holds them, are small to store and quick to read.
-        steps = [_narrowed(np.diff(getattr(self, name), prepend=0)) for name in _ARRAYS]
+        steps = [_narrowed(steps_of(getattr(self, name))) for name in _ARRAYS]
         header["arrays"] = [(len(array), array.itemsize) for array in steps]
-        return zlib.compress(b"".join([json.dumps(header).encode(), b"\n", *(array.tobytes() for array in steps)]))
+        return zlib.compress(b"".join([json.dumps(header).encode(), b"\n", *(array.tobytes() for array in steps)]), 1)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "FrameTable":

@@ -5,15 +5,16 @@ from typing import Any, BinaryIO, NamedTuple
 
 import av
 import numpy as np
+from numpy.typing import NDArray
 
 from streamvid.video.headers import nal
-from streamvid.video.headers.bits import Bits, Columns, Flags, require
+from streamvid.video.headers.bits import Bits, Columns, Flags, Unproven, require
 from streamvid.video.headers.packets import Packets
 from streamvid.video.headers.pictures import Pictures, display_order, latest, order_counts, previous
-from streamvid.video.table import Ints
+from streamvid.video.table import Ints, steps_of
 
 _IDR, _P, _B, _I = 5, 0, 1, 2
-_MAX_REFERENCES, _MAX_MARKINGS = 16, 32
+_HEAD_BYTES, _MAX_REFERENCES, _MAX_MARKINGS = 64, 16, 32
 _DAMAGED = "a slice's header is damaged"
 _ROLES = np.zeros(256, np.int64)  # By a unit's first byte.
 for _role, _types in (nal.SLICE, (1, _IDR)), (nal.NOTE, (6, 9, 10, 11, 12)), (nal.PARAMETERS, (7, 8)):
@@ -87,12 +88,12 @@ def _settings(unit: bytes) -> tuple[int, _Settings]:
     return number, _Settings(cabac, counts_bottoms, *references, *weighs, quantiser, controls_filter)
 
 
-def _parameters(record: bytes) -> tuple[_Sequence, Ints]:
+def _parameters(record: bytes) -> tuple[_Sequence, NDArray[np.int16]]:
     """The sequence, and a row of _Settings for each number. Those of numbers that have none are -1."""
     require(len(record) > 6 and record[0] == 1 and record[4] & 3 == 3, "its units have no 32-bit lengths")
     sequences, at = nal.listed_units(record, 6, record[5] & 31)
     require(len(sequences) == 1, "it has several sequence parameter sets")
-    rows = np.full((257, len(_Settings._fields)), -1)
+    rows = np.full((257, len(_Settings._fields)), -1, np.int16)
     for number, settings in map(_settings, nal.listed_units(record, at + 1, sum(record[at : at + 1]))[0]):
         rows[number] = settings
     return _sequence(sequences[0]), rows
@@ -100,37 +101,34 @@ def _parameters(record: bytes) -> tuple[_Sequence, Ints]:
 
 def _check_reordering(fields: Columns, sequence: _Sequence, references: Ints) -> None:
     """Of one list of so many references."""
-    goes_on, done = fields.fixed(1, references > 0) > 0, 0
+    goes_on = references > 0
     while goes_on.any():
         operations = fields.golomb(goes_on)
-        goes_on &= operations != 3
-        is_valid = (operations < 3) & (done < references) & (fields.golomb(goes_on) < 1 << sequence.number_bits)
+        goes_on, references = goes_on & (operations != 3), references - 1
+        is_valid = (operations < 3) & (references >= 0) & (fields.golomb(goes_on) < 1 << sequence.number_bits)
         require(is_valid | ~goes_on, _DAMAGED)
-        done += 1
 
 
-def _check_weights(fields: Columns, sequence: _Sequence, has_weights: Flags, references: Ints) -> None:
+def _check_weights(fields: Columns, sequence: _Sequence, references: Ints) -> None:
     for _ in range(2 if sequence.chroma else 1):
-        require(fields.golomb(has_weights) < 8, _DAMAGED)
-    for number in range(references.max(where=has_weights, initial=0)):
+        require(fields.golomb() < 8, _DAMAGED)
+    for number in range(references.max(initial=0)):
         for values in (2, 4) if sequence.chroma else (2,):
-            is_set = fields.fixed(1, has_weights & (number < references)) > 0
-            for _ in range(values if is_set.any() else 0):
-                codes = fields.golomb(is_set)
-                require((codes < 255) | (codes == 256), _DAMAGED)
+            with fields.only(fields.fixed(1, number < references) > 0) as rows:
+                for _ in range(values if len(rows) else 0):
+                    require(((codes := fields.golomb()) < 255) | (codes == 256), _DAMAGED)
 
 
-def _check_marking(fields: Columns, is_idr: Flags, is_reference: Flags) -> None:
-    fields.fixed(2, is_idr)
-    goes_on = fields.fixed(1, is_reference & ~is_idr) > 0
+def _check_marking(fields: Columns) -> None:
+    operations = fields.golomb()
     for _ in range(_MAX_MARKINGS):
-        operations = fields.golomb(goes_on)
-        if not (goes_on := operations > 0).any():
+        if not operations.any():
             return
         require((operations < 7) & (operations != 5), "it restarts its order in mid-stream")
         fields.golomb((operations == 1) | (operations == 3))
         require(fields.golomb(operations > 1) <= _MAX_REFERENCES, _DAMAGED)
-    require(False, _DAMAGED)
+        operations = fields.golomb(operations > 0)
+    raise Unproven(_DAMAGED)
 
 
 def _check_the_rest(
@@ -138,16 +136,19 @@ def _check_the_rest(
 ) -> None:
     """All of a header behind the order count. It says nothing of the table, but FFmpeg drops a frame for any fault."""
     is_b, is_predicted = kinds == _B, kinds != _I
-    fields.fixed(1, is_b)
+    fields.skip(is_b)
     has_own = fields.fixed(1, is_predicted) > 0
     earlier = np.where(has_own, fields.golomb(has_own) + 1, settings.earlier_references) * is_predicted
     later = np.where(has_own, fields.golomb(has_own & is_b) + 1, settings.later_references) * is_b
     for references in earlier, later:
         require(references <= _MAX_REFERENCES, _DAMAGED)
-        _check_reordering(fields, sequence, references)
-    has_weights = np.where(is_b, settings.weighs_b, settings.weighs_p * is_predicted) > 0
-    _check_weights(fields, sequence, has_weights, earlier + later)
-    _check_marking(fields, is_idr, is_reference)
+        with fields.only(fields.fixed(1, references > 0) > 0) as rows:
+            _check_reordering(fields, sequence, references[rows])
+    with fields.only(np.where(is_b, settings.weighs_b, settings.weighs_p * is_predicted) > 0) as rows:
+        _check_weights(fields, sequence, (earlier + later)[rows])
+    fields.skip(2 * is_idr)
+    with fields.only(fields.fixed(1, is_reference & ~is_idr) > 0):
+        _check_marking(fields)
     require(fields.golomb(is_predicted & (settings.cabac > 0)) < 3, _DAMAGED)
     quantiser = settings.quantiser + _signed(fields.golomb())
     require((-6 * sequence.extra_bits <= quantiser) & (quantiser <= 51), _DAMAGED)
@@ -164,27 +165,28 @@ def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: by
     # The decoder makes up for the faults of an old x264 only if it has seen the first packet, which names it.
     build = _X264_BUILD.search(first)
     require(not build or int(build[1]) > (150 if sequence.chroma == 3 else 43), "an old x264 made it")
-    heads, owners, leads, first_bytes = nal.read_slices(file, packets, record, _ROLES)
+    heads, owners, leads, first_bytes = nal.read_slices(file, packets, record, _ROLES, _HEAD_BYTES)
 
     is_idr, is_reference = heads[:, 0] & 31 == _IDR, heads[:, 0] >= 32
     fields = Columns(nal.unescaped_heads(heads), 8)
     first_block, kinds = fields.golomb(), fields.golomb()
-    settings = _Settings(*rows.T[:, np.minimum(fields.golomb(), len(rows) - 1)])
-    require((kinds < 10) & (kinds % 5 <= _I) & (~is_idr | (kinds % 5 == _I)) & (settings.cabac >= 0), _DAMAGED)
+    settings = _Settings(*rows.T.take(fields.golomb(), 1, mode="clip"))
+    kinds -= 5 * (kinds >= 5)
+    require((kinds >= 0) & (kinds <= _I) & (~is_idr | (kinds == _I)) & (settings.cabac >= 0), _DAMAGED)
     numbers = fields.fixed(sequence.number_bits)
     require(not sequence.may_have_fields or not fields.fixed(1).any(), "its fields are coded apart")
     fields.golomb(is_idr)
     counts = fields.fixed(sequence.count_bits)
     bottoms = _signed(fields.golomb(settings.counts_bottoms * sequence.count_bits > 0))
-    _check_the_rest(fields, sequence, settings, kinds % 5, is_idr, is_reference)
-    require(np.where(leads, first_block == 0, np.diff(first_block, prepend=0) > 0), "a packet is not one picture")
+    _check_the_rest(fields, sequence, settings, kinds, is_idr, is_reference)
+    require(np.where(leads, first_block == 0, steps_of(first_block) > 0), "a packet is not one picture")
     identity = ((numbers << 16 | counts) << 2) + 2 * is_idr + is_reference
     require(identity == identity[leads][owners], "a picture's slices disagree")
 
     is_idr, is_reference, numbers, counts = is_idr[leads], is_reference[leads], numbers[leads], counts[leads]
     require(is_idr[0] and is_reference[is_idr].all(), "it does not start at an IDR picture")
     require(is_idr[packets.flagged], "it has keyframes that only a trial can vouch for")
-    due = (numbers[previous(is_reference)] + 1) % (1 << sequence.number_bits)
+    due = (numbers[previous(is_reference)] + 1) & (1 << sequence.number_bits) - 1
     require(numbers == due * ~is_idr, "a reference picture is missing")
     if sequence.count_bits:
         counts = order_counts(counts, sequence.count_bits, is_reference) + np.minimum(bottoms[leads], 0)

@@ -8,8 +8,8 @@ from av.bitstream import BitStreamFilterContext
 
 from streamvid.video.container import new_decoder, packet_of
 from streamvid.video.headers import nal
-from streamvid.video.headers.bits import HEAD_BYTES, Bits, Columns, Flags, Heads, require
-from streamvid.video.headers.packets import Packets
+from streamvid.video.headers.bits import Bits, Columns, Flags, Heads, require
+from streamvid.video.headers.packets import MAX_HEAD_BYTES, Packets
 from streamvid.video.headers.pictures import Pictures, display_order, latest, order_counts
 from streamvid.video.table import Ints
 
@@ -18,7 +18,7 @@ _ROLES = np.zeros(256, np.int64)  # By a unit's first byte. Type 62 holds Dolby 
 _ROLES[[2 * kind for kind in (*range(10), *_IDRS, _CRA)]] = nal.SLICE
 _ROLES[[2 * kind for kind in (35, 38, 39, 40, 62)]] = nal.NOTE
 _ROLES[[2 * kind for kind in (32, _SPS, _PPS)]] = nal.PARAMETERS
-_MAX_KEPT = 16
+_MAX_KEPT, _SET_BYTES = 16, 32  # A header has named the pictures to keep within so many bytes.
 _BATCH = 64  # Slices that FFmpeg is given at once.
 
 
@@ -110,7 +110,7 @@ def _kept(fields: Columns, sequence: _Sequence, has_set: Flags) -> Ints:
     for column in range((before + after).max()):
         has_one = column < before + after
         step = fields.golomb(has_one) + 1
-        fields.fixed(1, has_one)
+        fields.skip(has_one)
         distance = np.where(column < before, distance - step, distance * (column > before) + step)
         kept[:, column] += distance * has_one
     if sequence.long_term_sets is not None:
@@ -121,8 +121,8 @@ def _kept(fields: Columns, sequence: _Sequence, has_set: Flags) -> Ints:
 
 def _as_packets(heads: Heads) -> list[av.Packet]:
     """Slices that are cut off behind their heads, many to a packet."""
-    units = np.zeros((len(heads), 4 + HEAD_BYTES), np.uint8)
-    units[:, 3], units[:, 4:] = HEAD_BYTES, heads
+    units = np.empty((len(heads), 4 + heads.shape[1]), np.uint8)
+    units[:, :4], units[:, 4:] = list(heads.shape[1].to_bytes(4)), heads
     return [packet_of(units[first : first + _BATCH].tobytes()) for first in range(0, len(units), _BATCH)]
 
 
@@ -145,7 +145,8 @@ def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: by
     """FFmpeg gives a frame for each picture whose first header it accepts, and whose references it holds."""
     record = stream.codec_context.extradata or b""
     sequence = _parameters(record)
-    heads, _, leads, _ = nal.read_slices(file, packets, record, _ROLES)
+    width = min(48 + stream.codec_context.height // 32 * 4, MAX_HEAD_BYTES)  # A header may list each row of blocks.
+    heads, _, leads, _ = nal.read_slices(file, packets, record, _ROLES, width)
     require((heads[:, 2] >= 128) == leads, "a packet is not one picture")
     require((heads[:, 1] > 0) & (heads[:, 1] <= sequence.layers), "it has several layers")
     heads = heads[leads]
@@ -156,9 +157,10 @@ def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: by
     require(is_key[packets.flagged], "it has keyframes that only a trial can vouch for")
     _check_headers(stream, heads, is_key)
 
-    fields = Columns(nal.unescaped_heads(heads), 17)
+    fields = Columns(nal.unescaped_heads(heads[:, :_SET_BYTES].copy()), 17)
     require(fields.fixed(1, is_key)[1:] == 0, "a keyframe discards the pictures before it")
-    fields.golomb(), fields.golomb()
+    fields.golomb()  # Its parameter set.
+    fields.golomb()  # Its type.
     counts = fields.fixed(sequence.count_bits, ~is_idr)
     counts = order_counts(counts, sequence.count_bits, (layers == 1) & ~is_leaf & ~is_leading)
     distances = _kept(fields, sequence, ~is_idr)
@@ -166,10 +168,10 @@ def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: by
 
     kept, key_counts = distances + counts[:, None], counts[latest(is_key)]  # The padding stands for the picture itself.
     droppable = is_leaf & (layers == sequence.layers)
-    held = np.column_stack([kept, counts])[:-1]
-    held[droppable[:-1, None] & (held == counts[:-1, None])] = -1 << 62
+    held = np.vstack([kept.T, counts])[:, :-1].copy()
+    held[droppable[:-1] & (held == counts[:-1])] = -1 << 62
     for column, distance in zip(kept.T, distances.T, strict=True):
-        is_held = np.append(False, (column[1:, None] == held).any(1))
+        is_held = np.append(False, (column[1:] == held).any(0))
         require(is_held | (distance == 0), "a reference picture is missing")
         require(is_key | is_leading | (column >= key_counts), "a picture reaches back past its keyframe")
     require(is_leading == (counts < key_counts), "a picture lies on the wrong side of its keyframe")

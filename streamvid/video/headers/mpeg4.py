@@ -18,7 +18,7 @@ _LAYER = re.compile(rb"\x00\x00\x01[\x20-\x2f]")
 _USER_DATA = b"\x00\x00\x01\xb2"
 _PACKED = re.compile(_USER_DATA + rb"DivX\d+(?:b|Build)\d+p")
 _XVID, _LAVC = (re.compile(_USER_DATA + name + rb"(\d{1,4})") for name in (b"XviD", b"Lavc"))
-_TIME_CODE_BYTES = 7
+_HEAD_BYTES, _TIME_CODE_BYTES = 16, 7
 _MAX_TICKS = 0xFFFF  # Between two references. The decoder holds their distance in 16 bits.
 
 
@@ -74,14 +74,13 @@ def _prefix(data: bytes, start: int, stop: int, headers: bytes) -> tuple[int, in
     return at, seconds, has_headers
 
 
-def _units(piece: Piece, base: int, headers: bytes) -> _Units:
-    """`base` is where the piece lies in the file."""
+def _units(piece: Piece, headers: bytes) -> _Units:
     starts, stops = piece.starts.copy(), piece.stops
     seconds, has_headers = np.full(len(starts), -1), np.full(len(starts), not headers)
     for n in np.flatnonzero(np.frombuffer(piece.data, np.uint8)[starts + 3] != VOP[3]).tolist():
         starts[n], seconds[n], has_headers[n] = _prefix(piece.data, starts.item(n), stops.item(n), headers)
-    heads = piece.heads(starts, stops)
-    return _Units(piece.starts + base, stops - piece.starts, heads, stops - starts, seconds, has_headers)
+    heads = piece.heads(starts, stops, _HEAD_BYTES)
+    return _Units(piece.starts + piece.base, stops - piece.starts, heads, stops - starts, seconds, has_headers)
 
 
 def _check_encoder(headers: bytes, tag: str) -> None:
@@ -97,12 +96,11 @@ def _unpacked(file: BinaryIO, stream: av.VideoStream, packets: Packets) -> Packe
     decoder.extradata = stream.codec_context.extradata
     splitter, units, flaws, is_waiting = Splitter("mpeg4", b""), [], [], False
     for piece in pieces(file, packets):
-        base = packets.offsets.item(piece.first)
         for start, stop in zip(piece.starts.tolist(), piece.stops.tolist(), strict=True):
             packet = piece.data[start:stop]
-            offset, size, is_b_frame = unit = splitter.unit(base + start, packet)
+            offset, size, is_b_frame = unit = splitter.unit(piece.base + start, packet)
             if is_waiting:  # The decoder takes the B-frame instead. This packet waits in its turn, or is dropped.
-                require(is_b_frame and offset < base + start and packet.startswith(VOP), "it is packed in a rare way")
+                require(is_b_frame and offset < piece.base + start and packet.startswith(VOP), "it is packed in a rare way")
                 is_waiting = len(packet) > 7 and not packet[4] & 0x40
                 require(is_waiting == (len(packet) > PLACEHOLDER_BYTES), "it is packed in a rare way")
             elif (is_waiting := size < len(packet)) or not units:
@@ -133,7 +131,7 @@ def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: by
     _check_encoder(extradata + headers, codec_tag(decoder))
     if _PACKED.search(extradata + headers):
         packets = _unpacked(file, stream, packets)
-    parts = [_units(piece, packets.offsets.item(piece.first), headers) for piece in pieces(file, packets)]
+    parts = [_units(piece, headers) for piece in pieces(file, packets)]
     units = _Units(*map(np.concatenate, zip(*parts, strict=True)))
 
     fields = Columns(units.heads, 0)
@@ -142,7 +140,7 @@ def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: by
     marked, ticks, status = fields.fixed(1), fields.fixed(layer.tick_bits), fields.fixed(2)
     is_coded, is_b = status == 3, kinds == _B
     require((kinds <= _B) & (more_seconds < 32) & (marked == 1) & (status >= 2), "a picture's header is damaged")
-    fields.fixed(3 + (kinds == _P))
+    fields.skip(3 + (kinds == _P))
     quantiser, forward, backward = fields.fixed(5), fields.fixed(3), fields.fixed(3)
     is_valid = (quantiser > 0) & ((forward > 0) | (kinds == _I)) & ((backward > 0) | ~is_b)
     blocks = -(-decoder.width // 16) * -(-decoder.height // 16)  # The decoder wants half a bit for each.

@@ -4,13 +4,13 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from streamvid.video.headers.bits import HEAD_BYTES, Flags, Heads, require
+from streamvid.video.headers.bits import Flags, Heads, require
 from streamvid.video.headers.packets import Packets, Piece, pieces
-from streamvid.video.table import Ints
+from streamvid.video.table import Ints, steps_of
 
 SLICE, NOTE, PARAMETERS = 1, 2, 3  # What a type of unit may be. Any other type is 0, and proves nothing.
 _MAX_UNITS = 256  # In a packet.
-_MAX_SLICES = 1 << 21  # In a video. Their heads are held in memory.
+_MAX_HELD_BYTES = 1 << 27  # The heads of a video's slices.
 
 
 class Slices(NamedTuple):
@@ -25,12 +25,12 @@ def unescaped(unit: bytes) -> bytes:
 
 
 def unescaped_heads(heads: Heads) -> Heads:
-    data, heads = heads.tobytes(), heads.copy()
-    threes = np.flatnonzero(heads.ravel()[2:] == 3)
-    escapes = threes[(heads.ravel()[threes] | heads.ravel()[threes + 1]) == 0]
-    for row in set((escapes // HEAD_BYTES).tolist()):
-        plain = unescaped(data[row * HEAD_BYTES : (row + 1) * HEAD_BYTES])
-        heads[row] = np.frombuffer(plain.ljust(HEAD_BYTES, b"\0"), np.uint8)
+    flat, width = heads.ravel(), heads.shape[1]
+    threes = np.flatnonzero(flat[2:] == 3)
+    if rows := set((threes[(flat[threes] | flat[threes + 1]) == 0] // width).tolist()):
+        heads = heads.copy()
+    for row in rows:
+        heads[row] = np.frombuffer(unescaped(heads[row].tobytes()).ljust(width, b"\0"), np.uint8)
     return heads
 
 
@@ -59,9 +59,9 @@ def _units(piece: Piece) -> tuple[Ints, Ints, Ints]:
     return starts[order], stops[order], numbers[order] + piece.first
 
 
-def read_slices(file: BinaryIO, packets: Packets, record: bytes, role_of: Ints) -> Slices:
+def read_slices(file: BinaryIO, packets: Packets, record: bytes, role_of: Ints, width: int) -> Slices:
     """The slices of all packets. `role_of` says what units are by their first bytes; `record` has the parameter sets."""
-    heads, owners, first_bytes, count = [], [], np.zeros(len(packets.offsets), np.int64), 0
+    heads, owners, first_bytes, held = [], [], np.zeros(len(packets.offsets), np.int64), 0
     for piece in pieces(file, packets):
         starts, stops, numbers = _units(piece)
         firsts = np.frombuffer(piece.data, np.uint8)[starts].astype(np.int64)
@@ -70,10 +70,11 @@ def read_slices(file: BinaryIO, packets: Packets, record: bytes, role_of: Ints) 
         for start, stop in zip(starts[roles == PARAMETERS].tolist(), stops[roles == PARAMETERS].tolist(), strict=True):
             require(stop - start > 2 and piece.data[start:stop].rstrip(b"\0") in record, "its parameters change")
         np.bitwise_or.at(first_bytes, numbers, firsts)
-        heads.append(piece.heads(starts[roles == SLICE], stops[roles == SLICE]))
-        owners.append(numbers[roles == SLICE])
-        require((count := count + len(owners[-1])) <= _MAX_SLICES, "it has too many slices")
+        is_slice = roles == SLICE
+        heads.append(piece.heads(starts[is_slice], stops[is_slice], width))
+        owners.append(numbers[is_slice])
+        require((held := held + heads[-1].size) <= _MAX_HELD_BYTES, "it has too many slices")
     numbers = np.concatenate(owners)
-    leads = np.diff(numbers, prepend=-1) > 0
+    leads = steps_of(numbers, -1) > 0
     require(leads.sum() == len(packets.offsets), "a packet has no picture")
     return Slices(np.concatenate(heads), numbers, leads, first_bytes)

@@ -2,22 +2,22 @@
 
 import struct
 from collections.abc import Iterator
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from typing import Any, BinaryIO, NamedTuple, cast
 
 import av
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from streamvid.video.boxes import boxes, find, mp4_track, read_at
 from streamvid.video.container import MAX_PACKETS
 from streamvid.video.ending import whole_packets
-from streamvid.video.headers.bits import HEAD_BYTES, Flags, Heads, require
+from streamvid.video.headers.bits import Flags, Heads, Unproven, require
 from streamvid.video.holes import Gaps
-from streamvid.video.table import Ints
+from streamvid.video.table import Ints, steps_of
 
-_PIECE_BYTES = 1 << 21
+MAX_HEAD_BYTES = 1 << 10
+_PIECE_BYTES, _BLOCK_BYTES = 1 << 20, 1 << 16
 _MAX_BLOCK_HEADER_BYTES = 16
 _EMPTY_EDIT = struct.pack(">i", -1)
 
@@ -31,29 +31,30 @@ class Packets(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """Some packets' bytes, with at least HEAD_BYTES more behind them."""
+    """Some packets' bytes, with at least MAX_HEAD_BYTES more behind them."""
 
     first: int  # The number of its first packet.
+    base: int  # Its place in the file.
     data: bytes
     starts: Ints
     stops: Ints
 
-    def heads(self, starts: Ints, stops: Ints) -> Heads:
+    def heads(self, starts: Ints, stops: Ints, width: int) -> Heads:
         """The first bytes of each of these ranges, padded with zeros."""
-        windows = as_strided(np.frombuffer(self.data, np.uint8), (len(self.data) - HEAD_BYTES + 1, HEAD_BYTES), (1, 1))
-        heads, short = windows[starts], np.flatnonzero(stops - starts < HEAD_BYTES)
-        heads[short] *= np.arange(HEAD_BYTES) < (stops - starts)[short, None]
+        windows = np.ndarray((len(self.data) - width + 1, width), np.uint8, self.data, strides=(1, 1))
+        heads, short = windows[starts], np.flatnonzero(stops - starts < width)
+        heads[short] *= np.arange(width) < (stops - starts)[short, None]
         return heads
 
 
 def pieces(file: BinaryIO, packets: Packets) -> Iterator[Piece]:
     offsets, ends, first = packets.offsets, packets.offsets + packets.sizes, 0
     while first < len(offsets):
-        start = offsets.item(first)
+        start = offsets.item(first) // _BLOCK_BYTES * _BLOCK_BYTES  # Whole blocks come without a copy.
         stop = max(int(ends.searchsorted(start + _PIECE_BYTES)), first + 1)
-        size = ends.item(stop - 1) - start + HEAD_BYTES
-        data = read_at(file, start, size).ljust(size, b"\0")
-        yield Piece(first, data, offsets[first:stop] - start, ends[first:stop] - start)
+        size = ends.item(stop - 1) - start + MAX_HEAD_BYTES
+        data = read_at(file, start, -(-size // _BLOCK_BYTES) * _BLOCK_BYTES).ljust(size, b"\0")
+        yield Piece(first, start, data, offsets[first:stop] - start, ends[first:stop] - start)
         first = stop
 
 
@@ -64,7 +65,7 @@ def _rows(box: bytes, columns: int, kind: str = ">u4") -> NDArray[Any]:
 
 def _spread(values: Ints, repeats: Ints, count: int) -> Ints:
     """The first `count` of the values with their repeats. Raises ValueError if they are too few."""
-    return np.repeat(values, np.diff(np.minimum(np.cumsum(repeats), count), prepend=0)).reshape(count)
+    return np.repeat(values, steps_of(np.minimum(repeats.cumsum(), count))).reshape(count)
 
 
 def _has_one_edit(file: BinaryIO, track: tuple[int, int]) -> bool:
@@ -87,7 +88,7 @@ def _sample_table(file: BinaryIO, stream: av.VideoStream, first: av.Packet) -> P
         (sizes,), (repeats, steps) = _rows(box[b"stsz"][4:], 1), _rows(box[b"stts"], 2)
         (chunks,) = _rows(box[b"co64"], 1, ">i8") if b"co64" in box else _rows(box[b"stco"], 1)
         first_chunks, per_chunk, descriptions = _rows(box[b"stsc"], 3)
-        per_chunk = _spread(per_chunk, np.diff(first_chunks, append=len(chunks) + 1), len(chunks))
+        per_chunk = _spread(per_chunk, steps_of(np.append(first_chunks, len(chunks) + 1))[1:], len(chunks))
         chunk_of, sizes = _spread(np.arange(len(chunks)), per_chunk, count), sizes[:count].reshape(count)
         before, steps = np.cumsum(sizes) - sizes, _spread(steps, repeats, count)
         offsets = chunks[chunk_of] + before - before[(np.cumsum(per_chunk) - per_chunk)[chunk_of]]
@@ -113,17 +114,17 @@ def _sample_table(file: BinaryIO, stream: av.VideoStream, first: av.Packet) -> P
 
 def _demuxed(file: BinaryIO, stream: av.VideoStream, first: av.Packet, rest: Iterator[av.Packet]) -> Packets:
     name, rows = stream.container.format.name, list[Any]()
-    packet: av.Packet | None = first
-    while packet is not None:
+    is_avi = name == "avi"
+    for packet in chain([first], islice(rest, MAX_PACKETS)):
         is_key = packet.is_keyframe
-        if packet.is_corrupt or (is_key and packet.has_sidedata("new_extradata")) or len(rows) == 5 * MAX_PACKETS:
-            require(False, "the demuxer has more to say than bytes")
-        rows += packet.pos, packet.size, packet.dts if name == "avi" else packet.pts, is_key, packet.is_discard
-        packet = next(rest, None)
+        if packet.is_corrupt or (is_key and packet.has_sidedata("new_extradata")):
+            raise Unproven("the demuxer has more to say than bytes")
+        rows += packet.pos, packet.size, packet.dts if is_avi else packet.pts, is_key, packet.is_discard
+    require(len(rows) <= 5 * MAX_PACKETS, "it has too many frames")
     require(None not in rows, "a packet has no place or no time")
     offsets, sizes, stamps, flagged, hidden = np.array(rows, np.int64).reshape(-1, 5).T
     # A demuxer passes over damage in silence.
-    if name == "avi":
+    if is_avi:
         entries = stream.index_entries
         is_whole = len(entries) == len(offsets) and entries[len(entries) - 1].timestamp == stamps[-1]
         require(is_whole, "the index lists other packets")

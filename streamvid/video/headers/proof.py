@@ -6,8 +6,9 @@ import av
 import numpy as np
 
 from streamvid.errors import VideoError
+from streamvid.video.boxes import read_at
 from streamvid.video.clock import Clock
-from streamvid.video.container import STRICT, check_length, open_video, packet_of
+from streamvid.video.container import MAX_PACKETS, STRICT, is_surely_short, open_video, packet_of
 from streamvid.video.describing import check_convertible, described
 from streamvid.video.headers import h264, hevc, mpeg4
 from streamvid.video.headers.bits import Unproven, require
@@ -41,14 +42,15 @@ def _times(stream: av.VideoStream, packets: Packets, first: av.Packet, shown: In
 
 def proven_table(file: BinaryIO) -> FrameTable:
     """Raises Unproven, or VideoError, where only a decode can tell."""
-    check_length(file)
-    with open_video(file) as stream:
+    size = file.seek(0, 2)
+    with open_video(file, probe=read_at(file, 0, 4) == b"RIFF") as stream:  # AVI has no place for parameters.
         codec, name = stream.codec_context.name, stream.container.format.name
         is_known = name.startswith(("mov", "matroska")) or (name, codec) == ("avi", "mpeg4")
         require(is_known and codec in _CODECS, "its codec or its container is another")
+        require(size <= MAX_PACKETS or is_surely_short(stream), "it may have too many frames")
         packets, first = list_packets(file, stream)
-        pictures = _CODECS[codec](file, stream, packets, bytes(first))
         frame = _first_frame(stream, bytes(first))
+        pictures = _CODECS[codec](file, stream, packets, bytes(first))
         # A decoder that holds back too few pictures drops some, or shows them out of order.
         delays = np.argsort(np.argsort(pictures.shown)) - np.arange(len(pictures.shown))
         require(delays <= stream.codec_context.reorder_depth, "it is reordered more deeply than it declares")
