@@ -23,6 +23,7 @@ from streamvid._kernels.simd.memory import (
     store_packed,
     store_some,
     transpose,
+    unpack_byte,
 )
 from streamvid._kernels.simd.vector import (
     LANES,
@@ -75,4 +76,5 @@ __all__ = [
     "store_some",
     "total",
     "transpose",
+    "unpack_byte",
 ]

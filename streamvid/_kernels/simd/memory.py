@@ -130,6 +130,17 @@ def pack_bytes(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
+def unpack_byte(_: Any, packed: Any, number: Any) -> Any:
+    """One of the three values of `pack_bytes`."""
+
+    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        shift = repeat(builder, builder.mul(builder.trunc(args[1], I32), I32(8)))
+        return builder.sitofp(builder.and_(builder.lshr(builder.bitcast(args[0], INTS), shift), INTS(255)), FLOATS)
+
+    return VECTOR(packed, types.intp), generate
+
+
+@intrinsic
 def store_packed(_: Any, array: Any, index: Any, step: Any, packed: Any) -> Any:
     """Write the three values of `pack_bytes` to a uint8 array, `step` elements apart."""
 

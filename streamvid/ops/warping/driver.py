@@ -1,5 +1,6 @@
 """Bilinear perspective warps, for both devices."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -8,6 +9,8 @@ from streamvid._kernels.transfer import upload
 from streamvid.errors import InputError, require_one_of
 from streamvid.ops import checks, cuda, dispatch
 from streamvid.ops.warping import cpu
+
+_BORDERS = ("zeros", "replicate")
 
 
 def _inverses(matrices: Tensor, height: int, width: int) -> Tensor:
@@ -18,35 +21,48 @@ def _inverses(matrices: Tensor, height: int, width: int) -> Tensor:
     return (adjugate / w[:, None, None]).float().contiguous()
 
 
-def _warp(
-    frames: Tensor, matrices: Tensor, size: tuple[int, int] | None, border: str, masked: bool
-) -> tuple[Tensor, Tensor]:
-    if (
-        frames.ndim != 4
-        or frames.dtype not in (torch.uint8, torch.float32)
-        or frames.shape[3] < 2
-        or not frames.shape[2]
-    ):
-        raise InputError(
-            f"frames must be uint8 or float32 (N, C, H, W) with W > 1, not {frames.dtype} {tuple(frames.shape)}."
-        )
-    checks.check_tensors(matrices=matrices)
-    if matrices.shape != (len(frames), 3, 3):
-        raise InputError(f"{len(frames)} frames need matrices ({len(frames)}, 3, 3), not {tuple(matrices.shape)}.")
-    require_one_of(("zeros", "replicate"), border=border)
+def _on_cuda(
+    frames: Tensor, matrices: Tensor, height: int, width: int, zeros: bool, masked: bool
+) -> tuple[Tensor, Tensor | None]:
     count, channels, *source_size = frames.shape
-    height, width = source_size if size is None else checks.height_and_width(size)
     out = frames.new_empty((count, channels, height, width))
     mask = frames.new_empty((count, int(masked), height, width), dtype=torch.uint8)
     tensors = frames.contiguous(), upload(_inverses(matrices, height, width), frames.device), out, mask
-    if dispatch.uses_cuda(frames):
-        pack = 4 if width % 4 == 0 else 1
-        macros = {"BYTES": frames.dtype == torch.uint8, "ZEROS": border == "zeros", "MASK": masked, "PACK": pack}
-        sizes = channels, *source_size, height, width
-        cuda.launch_per_pixel("warping/warp.cu", "warp", count, height * width // pack, *tensors, *sizes, **macros)
-    else:
-        in_threads(lambda part: cpu.warp(*(t.numpy()[part] for t in tensors), border == "zeros"), count)
+    pack, sizes = 4 if width % 4 == 0 else 1, (channels, *source_size, height, width)
+    macros = {"BYTES": frames.dtype == torch.uint8, "ZEROS": zeros, "MASK": masked, "PACK": pack}
+    cuda.launch_per_pixel("warping/warp.cu", "warp", count, height * width // pack, *tensors, *sizes, **macros)
     return out, mask.view(torch.bool)
+
+
+def _on_cpu(
+    frames: Tensor, matrices: Tensor, height: int, width: int, zeros: bool, masked: bool
+) -> tuple[Tensor, Tensor | None]:
+    """In NumPy, since each call into torch takes as long as warping a thousand pixels."""
+    source = np.ascontiguousarray(frames.numpy())
+    maps = (matrices if matrices.dtype == torch.float32 else matrices.double()).numpy(force=True)
+    count, maps = len(source), np.ascontiguousarray(maps, np.float64)
+    out = np.empty((count, source.shape[1], height, width), source.dtype)
+    mask = np.empty((count, int(masked), height, width), np.uint8)
+    if count == 1:
+        cpu.warp(source, maps, out, mask, zeros)
+    else:
+        in_threads(lambda part: cpu.warp(source[part], maps[part], out[part], mask[part], zeros), count)
+    return torch.from_numpy(out), torch.from_numpy(mask.view(bool)) if masked else None
+
+
+def _warp(
+    frames: Tensor, matrices: Tensor, size: tuple[int, int] | None, border: str, masked: bool
+) -> tuple[Tensor, Tensor | None]:
+    shape = frames.shape
+    if len(shape) != 4 or frames.dtype not in (torch.uint8, torch.float32) or shape[3] < 2 or not shape[2]:
+        raise InputError(f"frames must be uint8 or float32 (N, C, H, W) with W > 1, not {frames.dtype} {tuple(shape)}.")
+    checks.check_tensors(matrices=matrices)
+    if matrices.shape != (shape[0], 3, 3):
+        raise InputError(f"{shape[0]} frames need matrices ({shape[0]}, 3, 3), not {tuple(matrices.shape)}.")
+    require_one_of(_BORDERS, border=border)
+    height, width = (shape[2], shape[3]) if size is None else checks.height_and_width(size)
+    run = _on_cuda if dispatch.uses_cuda(frames) else _on_cpu
+    return run(frames, matrices, height, width, border == "zeros", masked)
 
 
 @dispatch.kernel_op
@@ -54,7 +70,11 @@ def warp(frames: Tensor, matrices: Tensor, *, size: tuple[int, int] | None = Non
     """Resample uint8 or float32 frames (N, C, H, W) to (N, C, *size), by default their own size.
 
     Each matrix (N, 3, 3) maps source pixels to output pixels; pixel centres are integers. Outside the source,
-    `border` is "zeros" or "replicate".
+    `border` is "zeros" or "replicate". Raises InputError for other shapes, types or borders.
+
+    >>> to_the_right = torch.tensor([[[1.0, 0, 1], [0, 1, 0], [0, 0, 1]]])
+    >>> warp(torch.tensor([[[[10, 20, 30]]]], dtype=torch.uint8), to_the_right).tolist()
+    [[[[0, 10, 20]]]]
     """
     return _warp(frames, matrices, size, border, False)[0]
 
@@ -63,5 +83,12 @@ def warp(frames: Tensor, matrices: Tensor, *, size: tuple[int, int] | None = Non
 def warp_with_mask(
     frames: Tensor, matrices: Tensor, *, size: tuple[int, int] | None = None, border: str = "zeros"
 ) -> tuple[Tensor, Tensor]:
-    """`warp`, and a bool mask (N, 1, *size) of the pixels that come wholly from inside the source."""
-    return _warp(frames, matrices, size, border, True)
+    """`warp`, and a bool mask (N, 1, *size) of the pixels that come wholly from inside the source.
+
+    >>> to_the_right = torch.tensor([[[1.0, 0, 1], [0, 1, 0], [0, 0, 1]]])
+    >>> warp_with_mask(torch.ones(1, 1, 1, 3), to_the_right)[1].tolist()
+    [[[[False, True, True]]]]
+    """
+    out, mask = _warp(frames, matrices, size, border, True)
+    assert mask is not None
+    return out, mask
