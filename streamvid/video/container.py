@@ -41,7 +41,7 @@ def new_decoder(codec: str, **options: str) -> av.VideoCodecContext:
 def packet_of(content: bytes | memoryview) -> av.Packet:
     """A packet of FFmpeg's own, which has the zero padding that decoders rely on."""
     packet: av.Packet = av.Packet(len(content))
-    packet.update(content)  # type: ignore[arg-type]
+    packet.update(cast(bytes, content))
     return packet
 
 
