@@ -9,6 +9,8 @@ from streamvid._kernels.jit import helper, kernel
 from streamvid._kernels.simd import LANES, clamp, if_less, load, maximum, minimum
 
 _SLACK = 1e-4  # Of a pixel, for rounding.
+_WHOLE = 0.999  # The cover from which a pixel is inside.
+_STRIP = 8 * LANES
 _STEADY = 0.08  # The drift from one pixel to the next up to which most runs of 16 need no gather.
 
 
@@ -37,7 +39,11 @@ def _blend(frames: Any, at: int, stride: int, dx: Any, dy: Any, wide: bool) -> A
 
 @helper
 def _put(out: Any, at: int, values: Any, room: int, mirrored: bool) -> None:
-    simd.store_some(out, at, simd.reverse(values) if mirrored else values, room)
+    values = simd.reverse(values) if mirrored else values
+    if out.itemsize == 1 and room >= LANES:
+        simd.store_floor(out, at, values + 0.5)
+    else:
+        simd.store_some(out, at, values, room)
 
 
 @helper
@@ -55,12 +61,9 @@ def _inverse(matrix: Any, height: int, width: int) -> Any:
 
 
 @helper
-def _interleave(frames: Any, first: int, size: int, packed: Any) -> None:
-    """Put the three planes from `first` on into a word for each pixel."""
-    for block in range(0, size, LANES):
-        at = min(block, size - LANES)
-        red, green, blue = load(frames, first + at), load(frames, first + size + at), load(frames, first + 2 * size + at)
-        simd.store(packed, at, simd.pack_bytes(red, green, blue))
+def _lanes(mirrored: bool) -> Any:
+    """They run backwards in a mirrored frame, so that they run forwards in the source."""
+    return simd.reverse(simd.ramp()) if mirrored else simd.ramp()
 
 
 @helper
@@ -73,75 +76,129 @@ def _blend_packed(corners: Any, channel: int, dx: Any, dy: Any) -> Any:
 
 
 @helper
-def _within_two(dx: Any, dy: Any) -> Any:
-    """Below _SLACK in the lanes whose offsets lie from 0 to 2."""
+def _beyond_two(dx: Any, dy: Any) -> Any:
+    """How far offsets lie outside 0 to 2."""
     return maximum(maximum(dx, dy) - 2, 0 - minimum(dx, dy))
 
 
 @helper
-def _warp_frame(frames: Any, n: int, inverse: Any, packed: Any, out: Any, mask: Any, zeros: bool) -> None:
-    """Where 16 pixels drift apart by less than a pixel, four or nine plain loads cover all their taps.
-
-    So it is in steadying a camera. Elsewhere taps are gathered: from `packed` if it has the frame, or plane by plane.
-    """
-    _, channels, source_height, source_width = frames.shape
-    _, _, height, width = out.shape
+def _source(inverse: Any, x: Any, row: int) -> Any:
+    """Where some output pixels come from, and their w."""
     (m0, m1, m2), (m3, m4, m5), (m6, m7, m8) = inverse
-    source_size, size, mirrored = source_height * source_width, height * width, m0 < 0
-    first, last_safe = n * channels * source_size, source_size - 2 * source_width - LANES - 2
-    lanes = simd.reverse(simd.ramp()) if mirrored else simd.ramp()  # So that they run forwards in the source.
+    y = simd.splat(row)
+    w = m6 * x + (m7 * y + m8)
+    scale = 1 / w
+    return (m0 * x + (m1 * y + m2)) * scale, (m3 * x + (m4 * y + m5)) * scale, w
+
+
+@helper
+def _cover(from_x: Any, from_y: Any, w: Any, height: int, width: int) -> Any:
+    """The share of the four taps that lies inside the source."""
+    across, down = minimum(from_x + 1, width - from_x), minimum(from_y + 1, height - from_y)
+    return if_less(0, w, clamp(across, 0, 1) * clamp(down, 0, 1), 0)
+
+
+@helper
+def _inner_run(frame: Any, inverse: Any, row: int, left: int, stop: int, out: Any, mirrored: bool) -> int:
+    """Warp a row from `left` on, for as long as 16 pixels lie inside and drift apart by less than a pixel.
+
+    So it is in steadying a camera. Four or nine plain loads then cover all their taps. Returns where it stopped.
+    """
+    channels, source_height, source_width = frame.shape
+    source_size, size = source_height * source_width, out.shape[1] * out.shape[2]
+    while left < stop:
+        from_x, from_y, w = _source(inverse, _lanes(mirrored) + left, row)
+        drift = from_x - simd.ramp()
+        x0, y0 = _least_whole(drift), _least_whole(from_y)
+        dx, dy = drift - x0, from_y - y0
+        if not (0 <= x0 <= source_width - LANES - 2 and 0 <= y0 <= source_height - 3):
+            break
+        at, to = int(y0) * source_width + int(x0), row * out.shape[2] + left
+        if simd.all_less(maximum(maximum(dx, dy) - 1, 0 - minimum(minimum(dx, dy), w)), _SLACK):
+            for plane in range(channels):
+                value = _blend(frame, at + plane * source_size, source_width, dx, dy, False)
+                _put(out, to + plane * size, value, LANES, mirrored)
+        elif simd.all_less(maximum(_beyond_two(dx, dy), 0 - w), _SLACK):
+            for plane in range(channels):
+                value = _blend(frame, at + plane * source_size, source_width, dx, dy, True)
+                _put(out, to + plane * size, value, LANES, mirrored)
+        else:
+            break
+        left += LANES
+    return left
+
+
+@helper
+def _any_block(frame: Any, inverse: Any, row: int, left: int, out: Any, mirrored: bool, zeros: bool) -> Any:
+    """Warp any 16 pixels, and give their cover."""
+    channels, source_height, source_width = frame.shape
+    source_size, size, room = source_height * source_width, out.shape[1] * out.shape[2], out.shape[2] - left
+    from_x, from_y, w = _source(inverse, _lanes(mirrored) + left, row)
+    cover, to = _cover(from_x, from_y, w, source_height, source_width), row * out.shape[2] + left
+    gain, x0, y0 = cover if zeros else simd.splat(1), _least_whole(from_x - simd.ramp()), _least_whole(from_y)
+    # At the border too plain loads may do, since bytes from beyond a row's end weigh nothing.
+    y0 = min(max(y0, 0.0), source_height - 3.0)
+    dx = if_less(0, gain, clamp(from_x, 0, source_width - 1) - simd.ramp() - x0, 0)
+    dy = if_less(0, gain, clamp(from_y, 0, source_height - 1) - y0, 0)
+    is_safe = abs(x0) < source_width and 0 <= y0 * source_width + x0 <= source_size - 2 * source_width - LANES - 2
+    if frame.itemsize == 1 and is_safe and simd.all_less(_beyond_two(dx, dy), _SLACK):
+        at, wide = int(y0) * source_width + int(x0), not simd.all_less(maximum(dx, dy) - 1, _SLACK)
+        for plane in range(channels):
+            value = _blend(frame, at + plane * source_size, source_width, dx, dy, wide)
+            _put(out, to + plane * size, value * gain, room, mirrored)
+    else:
+        is_black = frame.itemsize == 1 and simd.all_less(gain, _SLACK)
+        for plane in range(channels):
+            value = gain if is_black else simd.bilinear(frame, plane * source_size, source_height, source_width, from_x, from_y)
+            _put(out, to + plane * size, value * gain, room, mirrored)
+    return cover
+
+
+@helper
+def _warp_planes(frame: Any, inverse: Any, out: Any, mask: Any, zeros: bool) -> None:
+    (_, height, width), mirrored = out.shape, inverse[0][0] < 0
     for row in range(height):
-        y = simd.splat(row)
-        row_x, row_y, row_w = m1 * y + m2, m4 * y + m5, m7 * y + m8
-        for left in range(0, width, LANES):
-            x, to, room = lanes + left, n * channels * size + row * width + left, width - left
-            w = m6 * x + row_w
-            scale = 1 / w
-            from_x, from_y = (m0 * x + row_x) * scale, (m3 * x + row_y) * scale
-            cover, x0, y0, dx, dy, is_near = simd.splat(1), 0.0, 0.0, x, y, False
-            if not len(packed):
-                drift = from_x - simd.ramp()
-                x0, y0 = _least_whole(drift), _least_whole(from_y)
-                dx, dy = drift - x0, from_y - y0
-                is_inside = 0 <= x0 <= source_width - LANES - 2 and 0 <= y0 <= source_height - 3
-                is_near = is_inside and simd.all_less(maximum(_within_two(dx, dy), 0 - w), _SLACK)
-            if not is_near:
-                # The share of the four taps that lies inside the source.
-                cover = clamp(minimum(from_x + 1, source_width - from_x), 0, 1)
-                cover = if_less(0, w, cover * clamp(minimum(from_y + 1, source_height - from_y), 0, 1), 0)
+        left = 0
+        while left < width:
+            start, left = left, _inner_run(frame, inverse, row, left, width - LANES + 1, out, mirrored)
+            if len(mask):
+                mask[0, row, start:left] = 1
+            if left < width:
+                cover = _any_block(frame, inverse, row, left, out, mirrored, zeros)
+                if len(mask):
+                    _put(mask, row * width + left, if_less(_WHOLE, cover, 1, 0), width - left, mirrored)
+                left += LANES
+
+
+@helper
+def _warp_packed(frame: Any, inverse: Any, packed: Any, out: Any, mask: Any, zeros: bool) -> None:
+    """Three planes of bytes, by way of a word for each pixel, so that one gather serves all of them."""
+    (_, source_height, source_width), (_, height, width) = frame.shape, out.shape
+    source_size, size = source_height * source_width, height * width
+    for block in range(0, source_size, LANES):
+        at = min(block, source_size - LANES)
+        red, green, blue = load(frame, at), load(frame, source_size + at), load(frame, 2 * source_size + at)
+        simd.store(packed, at, simd.pack_bytes(red, green, blue))
+    # In strips, since a turned row crosses many rows of the source.
+    for strip in range(0, width, _STRIP):
+        for row in range(height):
+            for left in range(strip, min(strip + _STRIP, width), LANES):
+                from_x, from_y, w = _source(inverse, simd.ramp() + left, row)
+                cover, to = _cover(from_x, from_y, w, source_height, source_width), row * width + left
+                if len(mask):
+                    _put(mask, to, if_less(_WHOLE, cover, 1, 0), width - left, False)
+                gain = cover if zeros else simd.splat(1)
+                if simd.all_less(gain, _SLACK):
+                    for plane in range(3):
+                        _put(out, to + plane * size, simd.splat(0), width - left, False)
+                    continue
                 from_x, from_y = clamp(from_x, 0, source_width - 1), clamp(from_y, 0, source_height - 1)
-                # At the border, bytes from beyond a row's end do no harm, since they weigh nothing.
-                if frames.itemsize == 1 and not len(packed) and -LANES <= x0 < source_width and abs(y0) < 1e6:
-                    y0 = min(max(y0, 0.0), source_height - 3.0)
-                    dx, dy = from_x - simd.ramp() - x0, from_y - y0
-                    if zeros:
-                        dx, dy = if_less(0, cover, dx, 0), if_less(0, cover, dy, 0)
-                    is_safe = 0 <= int(y0) * source_width + int(x0) <= last_safe
-                    is_near = is_safe and simd.all_less(_within_two(dx, dy), _SLACK)
-            if mask.shape[1]:
-                _put(mask, n * size + row * width + left, if_less(0.999, cover, 1, 0), room, mirrored)
-            gain = cover if zeros else simd.splat(1)
-            if is_near:
-                at, wide = first + int(y0) * source_width + int(x0), not simd.all_less(maximum(dx, dy), 1)
-                for plane in range(channels):
-                    value = _blend(frames, at + plane * source_size, source_width, dx, dy, wide)
-                    _put(out, to + plane * size, value * gain, room, mirrored)
-            elif frames.itemsize == 1 and simd.all_less(gain, 1e-9):
-                for plane in range(channels):
-                    _put(out, to + plane * size, simd.splat(0), room, False)
-            elif len(packed):
-                column = minimum(simd.floor(from_x), source_width - 2)
-                line = minimum(simd.floor(from_y), source_height - 2)
-                above = simd.gather_pairs(packed, 0, source_width, line, column)
-                corners = above, simd.gather_pairs(packed, source_width, source_width, line, column)
+                x0, y0 = minimum(simd.floor(from_x), source_width - 2), minimum(simd.floor(from_y), source_height - 2)
+                above = simd.gather_pairs(packed, 0, source_width, y0, x0)
+                corners = above, simd.gather_pairs(packed, source_width, source_width, y0, x0)
                 for plane in range(3):
-                    value = _blend_packed(corners, plane, from_x - column, from_y - line)
-                    _put(out, to + plane * size, value * gain, room, mirrored)
-            else:
-                for plane in range(channels):
-                    at = first + plane * source_size
-                    value = simd.bilinear(frames, at, source_height, source_width, from_x, from_y)
-                    _put(out, to + plane * size, value * gain, room, mirrored)
+                    value = _blend_packed(corners, plane, from_x - x0, from_y - y0)
+                    _put(out, to + plane * size, value * gain, width - left, False)
 
 
 @kernel
@@ -149,13 +206,13 @@ def warp(frames: Any, matrices: Any, out: Any, mask: Any, zeros: bool) -> None:
     """`matrices` map source pixels to output pixels. `mask` has one channel, or none if it is not wanted."""
     count, channels, source_height, source_width = frames.shape
     height, width, size = out.shape[2], out.shape[3], source_height * source_width
-    # Interleaved, one gather serves three planes. That repays the copy unless the output is far smaller.
+    # Packing repays its copy unless the output is far smaller.
     may_pack = frames.itemsize == 1 and channels == 3 and source_height > 1 and LANES <= size <= 8 * height * width
     packed = np.empty(0, np.float32)
     for n in range(count):
         inverse = _inverse(matrices[n], height, width)
-        is_packed = may_pack and max(abs(abs(inverse[0][0]) - 1), abs(inverse[1][0])) > _STEADY
-        if is_packed:
+        if may_pack and max(abs(abs(inverse[0][0]) - 1), abs(inverse[1][0])) > _STEADY:
             packed = packed if len(packed) else np.empty(size, np.float32)
-            _interleave(frames, n * 3 * size, size, packed)
-        _warp_frame(frames, n, inverse, packed[: size * is_packed], out, mask, zeros)
+            _warp_packed(frames[n], inverse, packed, out[n], mask[n], zeros)
+        else:
+            _warp_planes(frames[n], inverse, out[n], mask[n], zeros)
