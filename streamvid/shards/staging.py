@@ -46,6 +46,7 @@ class Staging:
             raise InputError(f"{folder} is not a folder.")
         self.folder, self.part, self._is_new = folder, part, not folder.exists()
         self._overwrite, self._overwrite_option = overwrite, overwrite_option
+        self.begin("0" * 16)  # No job has this id, so until one begins, all are others.
         self._lock = Lock(folder / f".packing-{part[0]}-of-{part[1]}.lock")
         if not self._lock.acquire(_LOCK_WAIT_SECONDS) or self._has_rival():
             self.close()
@@ -101,12 +102,18 @@ class Staging:
 
     def staged(self, number: int) -> Path:
         """Where shard `number` waits once it is whole."""
-        return self.path / f"{number}.whole"
+        return self.path / self.staged_name(number)
 
-    def new_shard(self, number: int, *, dataset: str, classes: Mapping[str, Sequence[str]]) -> ShardFile:
+    @staticmethod
+    def staged_name(number: int) -> str:
+        return f"{number}.whole"
+
+    def new_shard(
+        self, number: int, *, dataset: str, classes: Mapping[str, Sequence[str]], **history: Sequence[str]
+    ) -> ShardFile:
         """The caller either has it finished, or abandons it."""
         self.path.mkdir(parents=True, exist_ok=True)
-        return ShardFile(self.path / f"{number}.part", number, dataset=dataset, classes=classes)
+        return ShardFile(self.path / f"{number}.part", number, dataset=dataset, classes=classes, **history)
 
     def finish(self, shard: ShardFile, stamp: fmt.Stamp) -> fmt.Header:
         header = shard.finish(stamp)
@@ -123,7 +130,10 @@ class Staging:
         for stale in set(own_shards(self.folder)) - {self.folder / name for name in names}:
             stale.unlink(missing_ok=True)
         self.discard()
-        return str(self.folder / f"<{names[0][:-4]}..{names[-1][:-4]}>.tar")
+        return self.pattern(shards)
+
+    def pattern(self, shards: int) -> str:
+        return str(self.folder / f"<{fmt.shard_name(0, shards)[:-4]}..{fmt.shard_name(shards - 1, shards)[:-4]}>.tar")
 
     def discard(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

@@ -47,10 +47,16 @@ def block_checksums(video: BinaryIO) -> bytes:
 
 
 class ShardFile:
-    """A shard being written. It has no valid header, and so cannot be mistaken for whole, until `finish`."""
+    """A shard being written. It has no valid header, and so cannot be mistaken for whole, until `finish`.
 
-    def __init__(self, path: Path, number: int, *, dataset: str, classes: Mapping[str, Sequence[str]]) -> None:
+    `history` holds the index's `extends` and `made_splits`.
+    """
+
+    def __init__(
+        self, path: Path, number: int, *, dataset: str, classes: Mapping[str, Sequence[str]], **history: Sequence[str]
+    ) -> None:
         self.path, self._number, self._dataset, self._classes = path, number, dataset, classes
+        self._history = {name: list(values) for name, values in history.items() if values}
         self._samples: list[Sample] = []
         self._codecs: list[str] = []
         self._rows: list[tuple[int, ...]] = []
@@ -127,6 +133,7 @@ class ShardFile:
             "labels": {name: [sample.labels.get(name, NO_LABEL) for sample in samples] for name in self._classes},
             "splits": [["".join(sample.splits[fold : fold + 1]) for sample in samples] for fold in range(folds)],
             **{name: [row[i] for row in self._rows] for i, name in enumerate((*NUMBER_COLUMNS, *CONTENT_COLUMNS))},
+            **self._history,
         }
         if any(sample.metadata for sample in samples):
             text = json.dumps([dict(sample.metadata) for sample in samples], separators=(",", ":")).encode()
