@@ -34,6 +34,33 @@ def test_small_motions_equal_opencv(degrees, mirror):
     assert (ours.int() - torch.from_numpy(theirs)).abs().max() <= 1
 
 
+def slow_warp(source, matrix, size, border):
+    """In float64, by torch's sampler. Also gives each pixel's share of the source."""
+    y, x = torch.meshgrid(*(torch.arange(side, dtype=torch.float64) for side in size), indexing="ij")
+    points = torch.stack([x, y, torch.ones_like(x)], -1) @ matrix.inverse().T
+    grid = (2 * points[..., :2] / points[..., 2:] + 1) / torch.tensor(source.shape[:0:-1]) - 1
+    padding = "zeros" if border == "zeros" else "border"
+    sampled = torch.nn.functional.grid_sample(source[None].double(), grid[None], "bilinear", padding, False)
+    ones = torch.ones(1, 1, *source.shape[1:], dtype=torch.float64)
+    return sampled[0], torch.nn.functional.grid_sample(ones, grid[None], "bilinear", "zeros", False)[0]
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+@pytest.mark.parametrize("border", ["zeros", "replicate"])
+def test_any_motion_of_any_frame_equals_a_slow_warp_up_to_the_border(border, dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(150):
+        height, width, *size = rng.integers((1, 2, 1, 1), (40, 300, 40, 300)).tolist()
+        source = torch.from_numpy(rng.integers(0, 256, (rng.choice([1, 3, 3]), height, width))).to(dtype)
+        reach = rng.choice([0, 0.01, 0.05, 0.3])
+        matrix = np.eye(3) + rng.uniform(-1, 1, (3, 3)) * [[reach, reach, 9], [reach, reach, 4], [reach / 999] * 3]
+        matrix = torch.tensor([np.eye(3), [[-1, 0, width], [0, 1, 0], [0, 0, 1]]][rng.integers(2)] @ matrix)
+        ours, mask = ops.warp_with_mask(source[None], matrix[None], size=size, border=border)
+        expected, cover = slow_warp(source, matrix, size, border)
+        assert (ours[0] - expected).abs().max() < (0.6 if dtype == torch.uint8 else 0.1)
+        assert mask[0][cover > 0.9999].all() and not mask[0][cover < 0.998].any()
+
+
 def test_whole_pixel_moves_are_exact_and_the_mask_marks_what_is_inside():
     warped, mask = ops.warp_with_mask(frames().float(), -2 * MATRICES)
     assert torch.equal(warped[1, :, 2:, :31], frames()[1, :, :-2, :31].flip(-1).float())

@@ -83,14 +83,31 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, types.intp, vector), generate
 
 
+def _quickly_narrowed(builder: Any, vector: Any, kind: Any) -> Any:
+    whole = llvm(builder, "smax.v16i32", INTS, builder.fptosi(vector, INTS), INTS(0))
+    return builder.trunc(llvm(builder, "smin.v16i32", INTS, whole, INTS(255)), kind)
+
+
 @intrinsic
 def store_floor(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write 16 bytes, rounded down and saturated. It is quicker than `store`, but the lanes must fit an int32."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        kind, whole = _stored_type(array), builder.fptosi(args[2], INTS)
-        whole = llvm(builder, "smin.v16i32", INTS, llvm(builder, "smax.v16i32", INTS, whole, INTS(0)), INTS(255))
-        builder.store(builder.trunc(whole, kind), _pointer(context, builder, array, args[0], args[1], kind), align=1)
+        kind = _stored_type(array)
+        value = _quickly_narrowed(builder, args[2], kind)
+        builder.store(value, _pointer(context, builder, array, args[0], args[1], kind), align=1)
+
+    return types.void(array, types.intp, vector), generate
+
+
+@intrinsic
+def store_finite(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Like `store`, and quicker for bytes, whose lanes must fit an int32."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind = _stored_type(array)
+        value = args[2] if kind == FLOATS else _quickly_narrowed(builder, builder.fadd(args[2], FLOATS(0.5)), kind)
+        builder.store(value, _pointer(context, builder, array, args[0], args[1], kind), align=1)
 
     return types.void(array, types.intp, vector), generate
 

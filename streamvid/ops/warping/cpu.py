@@ -10,7 +10,7 @@ from streamvid._kernels.simd import LANES, clamp, if_less, load, maximum, minimu
 
 _SLACK = 1e-4  # Of a pixel, for rounding.
 _WHOLE = 0.999  # The cover from which a pixel is inside.
-_STRIP = 8 * LANES
+_TILE_HEIGHT, _TILE_WIDTH = 16, 16 * LANES
 _STEADY = 0.08  # The drift from one pixel to the next up to which most runs of 16 need no gather.
 
 
@@ -40,8 +40,8 @@ def _blend(frames: Any, at: int, stride: int, dx: Any, dy: Any, wide: bool) -> A
 @helper
 def _put(out: Any, at: int, values: Any, room: int, mirrored: bool) -> None:
     values = simd.reverse(values) if mirrored else values
-    if out.itemsize == 1 and room >= LANES:
-        simd.store_floor(out, at, values + 0.5)
+    if room >= LANES:
+        simd.store_finite(out, at, values)
     else:
         simd.store_some(out, at, values, room)
 
@@ -179,10 +179,12 @@ def _warp_packed(frame: Any, inverse: Any, packed: Any, out: Any, mask: Any, zer
         at = min(block, source_size - LANES)
         red, green, blue = load(frame, at), load(frame, source_size + at), load(frame, 2 * source_size + at)
         simd.store(packed, at, simd.pack_bytes(red, green, blue))
-    # In strips, since a turned row crosses many rows of the source.
-    for strip in range(0, width, _STRIP):
-        for row in range(height):
-            for left in range(strip, min(strip + _STRIP, width), LANES):
+    # In tiles, since a turned row crosses many rows of the source.
+    across = -(-width // _TILE_WIDTH)
+    for tile in range(-(-height // _TILE_HEIGHT) * across):
+        top, start = tile // across * _TILE_HEIGHT, tile % across * _TILE_WIDTH
+        for row in range(top, min(top + _TILE_HEIGHT, height)):
+            for left in range(start, min(start + _TILE_WIDTH, width), LANES):
                 from_x, from_y, w = _source(inverse, simd.ramp() + left, row)
                 cover, to = _cover(from_x, from_y, w, source_height, source_width), row * width + left
                 if len(mask):

@@ -1,5 +1,7 @@
 """Bilinear perspective warps, for both devices."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -38,7 +40,7 @@ def _on_cpu(
     frames: Tensor, matrices: Tensor, height: int, width: int, zeros: bool, masked: bool
 ) -> tuple[Tensor, Tensor | None]:
     """In NumPy, since each call into torch takes as long as warping a thousand pixels."""
-    source = np.ascontiguousarray(frames.numpy())
+    source = np.ascontiguousarray(frames.numpy(force=True))
     maps = (matrices if matrices.dtype == torch.float32 else matrices.double()).numpy(force=True)
     count, maps = len(source), np.ascontiguousarray(maps, np.float64)
     out = np.empty((count, source.shape[1], height, width), source.dtype)
@@ -50,22 +52,27 @@ def _on_cpu(
     return torch.from_numpy(out), torch.from_numpy(mask.view(bool)) if masked else None
 
 
+@dispatch.kernel_op
+def _on_any_device(frames: Tensor, *arguments: Any) -> tuple[Tensor, Tensor | None]:
+    return (_on_cuda if dispatch.uses_cuda(frames) else _on_cpu)(frames, *arguments)
+
+
 def _warp(
     frames: Tensor, matrices: Tensor, size: tuple[int, int] | None, border: str, masked: bool
 ) -> tuple[Tensor, Tensor | None]:
+    checks.check_tensors(frames=frames, matrices=matrices)
     shape = frames.shape
     if len(shape) != 4 or frames.dtype not in (torch.uint8, torch.float32) or shape[3] < 2 or not shape[2]:
         raise InputError(f"frames must be uint8 or float32 (N, C, H, W) with W > 1, not {frames.dtype} {tuple(shape)}.")
-    checks.check_tensors(matrices=matrices)
     if matrices.shape != (shape[0], 3, 3):
         raise InputError(f"{shape[0]} frames need matrices ({shape[0]}, 3, 3), not {tuple(matrices.shape)}.")
     require_one_of(_BORDERS, border=border)
     height, width = (shape[2], shape[3]) if size is None else checks.height_and_width(size)
-    run = _on_cuda if dispatch.uses_cuda(frames) else _on_cpu
+    # NumPy knows no gradients and no autocast, and to switch them off takes as long as a small warp.
+    run = _on_cpu if frames.is_cpu and not dispatch.uses_cuda(frames) else _on_any_device
     return run(frames, matrices, height, width, border == "zeros", masked)
 
 
-@dispatch.kernel_op
 def warp(frames: Tensor, matrices: Tensor, *, size: tuple[int, int] | None = None, border: str = "zeros") -> Tensor:
     """Resample uint8 or float32 frames (N, C, H, W) to (N, C, *size), by default their own size.
 
@@ -79,7 +86,6 @@ def warp(frames: Tensor, matrices: Tensor, *, size: tuple[int, int] | None = Non
     return _warp(frames, matrices, size, border, False)[0]
 
 
-@dispatch.kernel_op
 def warp_with_mask(
     frames: Tensor, matrices: Tensor, *, size: tuple[int, int] | None = None, border: str = "zeros"
 ) -> tuple[Tensor, Tensor]:
