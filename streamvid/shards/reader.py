@@ -14,6 +14,7 @@ from streamvid.errors import ShardError
 from streamvid.shards.content import content_from_checksums, content_id
 from streamvid.shards.format import BLOCK_BYTES, HEADER_NAME, INDEX_NAME, VERSION, Extent
 from streamvid.shards.index import Index, Location, read_extent
+from streamvid.shards.members import decoded, is_text
 from streamvid.shards.writer import block_checksums
 from streamvid.storage.files import StoredFile
 from streamvid.storage.window import Window
@@ -21,6 +22,7 @@ from streamvid.storage.window import Window
 _REMOTE_GAP = 1 << 17  # Ranges this close cost less as one request.
 _MAX_PREFETCHED = 1 << 24  # Bytes of one sample.
 _REMOTE_WHOLE = 1 << 19  # A sample up to this size comes in one request with its table, which lies behind it.
+_FIRST_USE_BLOCK = 1 << 22  # A video up to this size is fetched once for both its new table and its frames.
 _CONCURRENT_RANGES = 16
 
 
@@ -51,7 +53,7 @@ class Video(Window):
         if self._held:
             return
         merged: list[tuple[int, int]] = []
-        remote = self.file.is_remote and not self.file.held[1]
+        remote = self.file.is_remote and not self.file.held[1] and not self.file.digest
         for start, stop in ranges:
             near = merged and start - merged[-1][1] < (_REMOTE_GAP if remote else 2 * BLOCK_BYTES)
             merged.append((merged.pop()[0] if near else start, stop))
@@ -64,18 +66,21 @@ class Video(Window):
             self.hold([self.fetch(*span) for span in merged])
 
 
+def read_members(location: Location, *, arrays: bool = False) -> dict[str, Any]:
+    """The `.cls`, `.json` and `.txt` members of another program's sample and, if asked, its `.npy` ones."""
+    members = {}
+    for name, extent in json.loads(location.fields).items():
+        if arrays or is_text(name):
+            data = read_extent(location.file, Extent(*extent), f"the {name} of {location.source}")
+            members[name] = decoded(name, data, location.name)
+    return members
+
+
 def describe(location: Location) -> dict[str, Any]:
-    """A sample's JSON. For another program's shard, its `.cls`, `.json` and `.txt` fields are the metadata."""
+    """A sample's JSON. For another program's shard, its text members are the metadata."""
     if location.json is not None:
         return json.loads(read_extent(location.file, location.json, f"the JSON of {location.source}"))
-    metadata = {}
-    for name, extent in json.loads(location.fields).items():
-        data = read_extent(location.file, Extent(*extent), f"the {name} of {location.source}")
-        try:
-            metadata[name] = json.loads(data) if name.endswith("json") else data.decode()
-        except (ValueError, RecursionError):
-            raise ShardError(f"{location.name} has a .{name} field that is not valid.") from None
-    return {"source": location.source, "metadata": metadata}
+    return {"source": location.source, "metadata": read_members(location)}
 
 
 def open_sample(location: Location, make_table: Callable[[Any], bytes]) -> tuple[Any, bytes]:
@@ -89,11 +94,11 @@ def open_sample(location: Location, make_table: Callable[[Any], bytes]) -> tuple
             location = location._replace(file=file.holding(location.video_offset, size))
         record = read_extent(location.file, table, f"the frame table of {location.source}")
     else:
-        unchecked: Any = Window(file, location.video_offset, location.video_size, 1 << 22)
-        record = file.storage.pieces.made(
-            file.key("table", VERSION, location.video_offset),
-            lambda: block_checksums(unchecked) + make_table(unchecked),
-        )
+        cache, key = file.storage.pieces, file.key("table", VERSION, location.video_offset)
+        if file.is_remote and location.video_size <= _FIRST_USE_BLOCK and not cache.has(key):
+            location = location._replace(file=file.holding(location.video_offset, location.video_size))
+        unchecked: Any = Window(location.file, location.video_offset, location.video_size, _FIRST_USE_BLOCK)
+        record = cache.made(key, lambda: block_checksums(unchecked) + make_table(unchecked))
     split = 4 * -(-location.video_size // BLOCK_BYTES)
     return Video(location, record[:split]), record[split:]
 
