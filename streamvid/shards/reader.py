@@ -16,8 +16,8 @@ from streamvid.shards.format import BLOCK_BYTES, HEADER_NAME, INDEX_NAME, VERSIO
 from streamvid.shards.index import Index, Location, read_extent
 from streamvid.shards.members import decoded, is_text
 from streamvid.shards.writer import block_checksums
-from streamvid.storage.files import StoredFile
-from streamvid.storage.window import Window
+from streamvid.storage.files import StoredFile, file_version
+from streamvid.storage.window import LocalWindow, Window
 
 _REMOTE_GAP = 1 << 17  # Ranges this close cost less as one request.
 _MAX_PREFETCHED = 1 << 24  # Bytes of one sample.
@@ -32,6 +32,11 @@ class Video(Window):
     def __init__(self, location: Location, checksums: bytes | memoryview) -> None:
         super().__init__(location.file, location.video_offset, location.video_size, BLOCK_BYTES)
         self._location, self._checksums = location, np.frombuffer(checksums, "<u4")
+
+    @property
+    def name(self) -> str:
+        """For messages."""
+        return self._location.name
 
     def opened_again(self, location: Location) -> "Video":
         """The same video, with a position and buffers of its own."""
@@ -66,6 +71,18 @@ class Video(Window):
             self.hold([self.fetch(*span) for span in merged])
 
 
+class _LargeLocalVideo(Video):
+    """One that was not packed. Checksums would take longer than its table, so its size and time vouch for it."""
+
+    def opened_again(self, location: Location) -> Video:
+        return _LargeLocalVideo(location, b"")
+
+    def _load(self, start: int, stop: int) -> bytes:
+        data = self.file.read(self.offset + start, stop - start)
+        self.file.unchanged_status()
+        return data
+
+
 def read_members(location: Location, *, arrays: bool = False) -> dict[str, Any]:
     """The `.cls`, `.json` and `.txt` members of another program's sample and, if asked, its `.npy` ones."""
     members = {}
@@ -83,16 +100,31 @@ def describe(location: Location) -> dict[str, Any]:
     return {"source": location.source, "metadata": read_members(location)}
 
 
+def _open_large(location: Location, make_table: Callable[[Any], bytes]) -> tuple[Video, bytes]:
+    file = location.file
+
+    def table() -> bytes:
+        with LocalWindow(file, location.video_offset, location.video_size) as video:
+            made = make_table(video)
+        file.unchanged_status()
+        return made
+
+    key = file.key("table alone", VERSION, location.video_offset, file_version(file.unchanged_status()))
+    return _LargeLocalVideo(location, b""), file.storage.pieces.made(key, table)
+
+
 def open_sample(location: Location, make_table: Callable[[Any], bytes]) -> tuple[Any, bytes]:
     """A sample's Video and its stored frame table.
 
-    A video that streamvid did not pack gets both table and checksums at its first reading, and they are cached.
+    A video that streamvid did not pack gets its table and checksums at its first reading, and they are cached.
     """
     file = location.file
     if table := location.table:
         if file.is_remote and 0 < (size := table.offset + table.size - location.video_offset) <= _REMOTE_WHOLE:
             location = location._replace(file=file.holding(location.video_offset, size))
         record = read_extent(location.file, table, f"the frame table of {location.source}")
+    elif location.video_size > _FIRST_USE_BLOCK and file.is_on_disk:
+        return _open_large(location, make_table)
     else:
         cache, key = file.storage.pieces, file.key("table", VERSION, location.video_offset)
         if file.is_remote and location.video_size <= _FIRST_USE_BLOCK and not cache.has(key):

@@ -20,7 +20,6 @@ def _reported(stored: bytes, name: str) -> FrameTable:
 def open_stored(location: Location) -> tuple[Any, FrameTable]:
     """A sample's video as a seekable file whose reads are checked, and its frame table."""
     video, stored = open_sample(location, lambda file: scan(file).to_bytes())
-    video.name = location.name  # For what the decoder may have to report.
     return video, FrameTable.from_bytes(stored) if location.table else _reported(stored, location.name)
 
 

@@ -5,6 +5,7 @@ import errno
 import hashlib
 import os
 import secrets
+import threading
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +16,8 @@ from streamvid.storage.locking import Lock
 
 _ABANDONED_SECONDS = 3600  # A partial piece of this age was left by a process that was killed.
 _REFILL = 0.8  # Eviction frees this far below the limit, so that it is rare.
+_ALLOWANCE = 1 << 17
+_allowances: dict[tuple[int, int, Path], int] = {}  # What is left of the room that a process's thread has taken.
 
 
 def key_of(*parts: object) -> str:
@@ -80,27 +83,53 @@ class Cache:
     def put(self, key: str, data: bytes) -> None:
         if len(data) <= self.limit * (1 - _REFILL):
             with contextlib.suppress(OSError):
-                self.put_chunks([data], lambda: key)
+                if len(data) <= _ALLOWANCE <= self.limit // 1000:
+                    self._put_small(key, data)
+                else:
+                    self.put_chunks([data], lambda: key)
+
+    def _put_small(self, key: str, data: bytes) -> None:
+        """The lock takes longer than a video's frame table does, so room is taken for many such pieces at once."""
+        mine = os.getpid(), threading.get_ident(), self.folder
+        if _allowances.get(mine, 0) < len(data):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with self._locked():
+                self._count(_ALLOWANCE)
+            _allowances[mine] = _ALLOWANCE
+        _allowances[mine] -= len(data)
+        path = self._path(key)
+        partial = path.with_name(f"{secrets.token_hex(8)}.piece")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(data)
+        partial.replace(path)
+
+    def _locked(self) -> contextlib.AbstractContextManager[object]:
+        from filelock import FileLock
+
+        return FileLock(self.folder / "lock", timeout=60)
+
+    def _count(self, size: int) -> None:
+        """Make room for so many more bytes, under the lock."""
+        counter = self.folder / "bytes"
+        text = counter.read_text() if counter.exists() else ""
+        fits = text.isdecimal() and int(text) + size <= self.limit
+        if (total := (int(text) if fits else self._evict(size)) + size) > self.limit:
+            raise OSError(errno.EFBIG, "it is too small")
+        counter.write_text(str(total))
 
     def put_chunks(self, chunks: Iterable[bytes], key: Callable[[], str]) -> None:
         """Keep a piece of any size, under the key that is known at its end. Raises OSError if it cannot."""
-        from filelock import FileLock
-
-        partial, counter = self.folder / "partial" / secrets.token_hex(8), self.folder / "bytes"
+        partial = self.folder / "partial" / secrets.token_hex(8)
         partial.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
                 for chunk in chunks:
-                    with FileLock(self.folder / "lock", timeout=60):
-                        text = counter.read_text() if counter.exists() else ""
-                        fits = text.isdecimal() and int(text) + len(chunk) <= self.limit
-                        if (total := (int(text) if fits else self._evict(len(chunk))) + len(chunk)) > self.limit:
-                            raise OSError(errno.EFBIG, "it is too small")
-                        counter.write_text(str(total))
+                    with self._locked():
+                        self._count(len(chunk))
                         file.write(chunk)
                         file.flush()
             (path := self._path(key())).parent.mkdir(exist_ok=True)
-            with FileLock(self.folder / "lock", timeout=60):  # Or a count of the pieces could miss this one.
+            with self._locked():  # Or a count of the pieces could miss this one.
                 partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

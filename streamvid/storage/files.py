@@ -193,6 +193,35 @@ class StoredFile:
     def is_remote(self) -> bool:
         return self.stored and is_far(self.url)
 
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether `url` is a path that is read as it lies."""
+        return self.stored and not self.digest and not is_far(self.url)
+
+    def handle(self) -> IO[bytes]:
+        """The open file, if it is on disk."""
+        try:
+            return open(self.url, "rb")  # noqa: PTH123  (Building a Path takes as long as a read.)
+        except OSError as error:
+            raise _failure(self.url, error) from None
+
+    def read_through(self, handle: IO[bytes], offset: int, size: int) -> bytes:
+        try:
+            handle.seek(offset)
+            return handle.read(min(size, self.size))
+        except OSError as error:
+            raise _failure(self.url, error) from None
+
+    def unchanged_status(self) -> os.stat_result:
+        """The status of a file on disk, or ShardError if it is no longer the one that was opened."""
+        try:
+            status = Path(self.url).stat()
+        except OSError as error:
+            raise _failure(self.url, error) from None
+        if (status.st_size, str(status.st_mtime_ns)) != (self.size, self.version):
+            raise ShardError(f"{self.name} has changed since it was opened. Open the dataset again.")
+        return status
+
     def key(self, *parts: object) -> str:
         """A cache key that no other file shares, nor another version of this one."""
         place = self.place or (os.path.realpath(self.url) if self.stored else "")
@@ -202,13 +231,9 @@ class StoredFile:
         """Up to `size` bytes; fewer only where the file ends. With `fresh`, cached bytes are replaced."""
         if not self.stored:
             return self.held[1][offset : offset + size]
-        if not self.is_remote and not self.digest:
-            try:
-                with open(self.url, "rb") as file:  # noqa: PTH123  (Building a Path takes as long as the read.)
-                    file.seek(offset)
-                    return file.read(min(size, self.size))
-            except OSError as error:
-                raise _failure(self.url, error) from None
+        if self.is_on_disk:
+            with self.handle() as handle:
+                return self.read_through(handle, offset, size)
         stop = min(offset + size, self.size)
         if stop <= offset:
             return b""

@@ -50,9 +50,30 @@ class Window(io.RawIOBase):
             if first <= start and stop <= first + len(data):
                 break
         else:
+            if self.file.is_remote and 0 <= (skipped := start - self._last[0]) < len(self._last[1]):
+                self._position += len(known := self._last[1][skipped:])
+                return known + self.read(stop - self._position)
             # A demuxer's small reads would each cost a round trip.
             goes_on = abs(start - self._last[0] - len(self._last[1])) <= self._max_skip
             ahead = _REMOTE_READ_AHEAD if self.file.is_remote and goes_on else 0
             first, data = self._last = self.fetch(start, max(stop, start + ahead))
         self._position = stop
         return data[start - first : stop - first]
+
+
+class LocalWindow(Window):
+    """A Window on a file on disk, which it holds open for many reads."""
+
+    def __init__(self, file: StoredFile, offset: int, size: int) -> None:
+        super().__init__(file, offset, size, 1)
+        self._handle = file.handle()
+
+    def close(self) -> None:
+        if hasattr(self, "_handle"):
+            self._handle.close()
+
+    def read(self, size: int = -1) -> bytes:
+        left = max(self.size - self._position, 0)
+        data = self.file.read_through(self._handle, self.offset + self._position, left if size < 0 else min(size, left))
+        self._position += len(data)
+        return data

@@ -186,6 +186,7 @@ def scan_thoroughly(file: BinaryIO) -> tuple[FrameTable, dict[int, int]]:
 
 def scan_by_decoding(file: BinaryIO) -> FrameTable:
     """The table that one decode of the whole video gives."""
+    file = _in_memory_if_small(file)
     full, table = _decoded(file, thorough=False)
     if full.candidates and not full.thorough:
         if Trial(file, full.fingerprints).opens(table, full.candidates):
@@ -200,5 +201,4 @@ def scan_by_decoding(file: BinaryIO) -> FrameTable:
 
 def scan(file: BinaryIO) -> FrameTable:
     """The frame table of a seekable file, which depends on its bytes alone. Raises VideoError if it is no video."""
-    file = _in_memory_if_small(file)
     return table_from_headers(file) or scan_by_decoding(file)

@@ -17,7 +17,7 @@ from streamvid.video.holes import Gaps
 from streamvid.video.table import Ints, steps_of
 
 MAX_HEAD_BYTES = 1 << 10
-_PIECE_BYTES, _BLOCK_BYTES = 1 << 20, 1 << 16
+_PIECE_BYTES = 1 << 21
 _MAX_BLOCK_HEADER_BYTES = 16
 _EMPTY_EDIT = struct.pack(">i", -1)
 
@@ -50,10 +50,10 @@ class Piece(NamedTuple):
 def pieces(file: BinaryIO, packets: Packets) -> Iterator[Piece]:
     offsets, ends, first = packets.offsets, packets.offsets + packets.sizes, 0
     while first < len(offsets):
-        start = offsets.item(first) // _BLOCK_BYTES * _BLOCK_BYTES  # Whole blocks come without a copy.
+        start = offsets.item(first)
         stop = max(int(ends.searchsorted(start + _PIECE_BYTES)), first + 1)
         size = ends.item(stop - 1) - start + MAX_HEAD_BYTES
-        data = read_at(file, start, -(-size // _BLOCK_BYTES) * _BLOCK_BYTES).ljust(size, b"\0")
+        data = read_at(file, start, size).ljust(size, b"\0")
         yield Piece(first, start, data, offsets[first:stop] - start, ends[first:stop] - start)
         first = stop
 
