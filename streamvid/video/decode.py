@@ -128,7 +128,7 @@ def _watched(
     until all that were decoded before it are out.
     """
     awaited: set[int | None] = set(run.frames)
-    first = table.entry_frames.item(table.entry_packets.searchsorted(run.first))
+    first = table.entry_frames.item((table.entry_packets == run.first).argmax())
     leading = table.frame_packets[max(first - _MAX_HELD, 0) : first].tolist()  # They lack their references.
     inside: list[Any] = []  # The packets whose frames are still to come, rising.
     held, kind = deque[Any](), table.kind

@@ -16,6 +16,7 @@ from streamvid.video.siting import OFFSETS, usual
 
 NO_ENTRY = -1  # In place of an entry's packet: its frames are decoded from the start of the video.
 _MAX_BYTES = 7 * 8 * MAX_PACKETS + (1 << 22)
+_MAX_ASPECT = 1 << 31
 
 Ints = NDArray[np.int64]
 _ARRAYS = ("pts", "frame_packets", "offsets", "sizes", "droppable", "entry_packets", "entry_frames")
@@ -32,6 +33,13 @@ def steps_of(values: Ints, before: int = 0) -> Ints:
 def _narrowed(values: Ints) -> NDArray[np.signedinteger]:
     reach = int(np.abs(values).max(initial=0))
     return values.astype(next(f"<i{size}" for size in (1, 2, 4, 8) if reach < 1 << (8 * size - 1)))
+
+
+@functools.lru_cache(maxsize=256)
+def _is_video(codec: str, pix_fmt: str) -> bool:
+    """A codec that this build of FFmpeg lacks passes, so that its shards can still be checked and copied."""
+    is_known = codec in av.codecs_available
+    return bool(av.VideoFormat(pix_fmt).components) and codec.isascii() and (not is_known or av.Codec(codec).type == "video")
 
 
 def kind_of(frame: av.VideoFrame) -> tuple[object, ...]:
@@ -143,22 +151,39 @@ class FrameTable:
             header["orientation"], header["crop"] = Orientation(*header["orientation"]), Crop(*header.get("crop", ()))
             table = cls(**header)
             valid = start == len(body) and table._is_consistent()
-        except (zlib.error, ValueError, TypeError, KeyError, AttributeError):
+        except (zlib.error, ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
             valid = False
         if not valid:
             raise VideoError("its frame table is not valid, or is over the limits on frame size and count")
         return table
 
+    def _has_sound_fields(self) -> bool:
+        """Whether each is of its type, and in a range that FFmpeg takes. It may also raise ValueError or TypeError."""
+        tags = self.colorspace, self.color_range, self.transfer, self.primaries, self.field_order, self.reorder_depth
+        counts = self.width, self.height, self.lost, self.flawed, *self.crop
+        bytes.fromhex(self.extradata)
+        return (
+            all(type(value) is int and 0 <= value < 1 << 16 for value in (*tags, self.coded_bits))
+            and all(type(value) is int and value >= 0 for value in counts)
+            and _is_video(self.codec, self.pix_fmt)
+            and len(self.codec_tag.encode("ascii")) in (0, 4)
+            and 1 / _MAX_ASPECT <= self.pixel_aspect <= _MAX_ASPECT
+            and 0 < self.time_base < 1 << 32
+            and self.siting in ("", *OFFSETS)
+        )
+
     def _is_consistent(self) -> bool:
-        packets = len(self.offsets)
-        if not (len(self) > 0 and self.width > 0 and 0 < self.height <= MAX_PIXELS / self.width):
+        packets, entries = len(self.offsets), self.entry_packets.tolist()
+        if not (self._has_sound_fields() and len(self) > 0 and self.width > 0 and 0 < self.height <= MAX_PIXELS / self.width):
             return False
-        if min(self.crop) < 0 or min(self.shown_size) < 1 or (self.siting and self.siting not in OFFSETS):
+        if min(self.shown_size) < 1:
             return False
-        return not len(self.entry_packets) or bool(
+        return not entries or bool(
             len(self.frame_packets) == len(self)
             and len(self.sizes) == len(self.droppable) == packets
             and len(self.entry_frames) == len(self.entry_packets)
             and self.entry_frames[0] == 0
+            and (0 if self.from_headers else NO_ENTRY) <= min(entries) <= max(entries) < packets
+            and min(self.offsets.min(), self.sizes.min()) >= 0
             and 0 <= self.frame_packets.min() <= self.frame_packets.max() < packets
         )

@@ -208,9 +208,12 @@ def store_packed(_: Any, array: Any, index: Any, step: Any, packed: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         kind, every = _stored_type(array), builder.bitcast(args[3], ir.VectorType(ir.IntType(8), 4 * LANES))
+        # Bytes are sorted within each four lanes, and then words across them, as processors can do it.
+        every = shuffle(builder, every, every, [i & ~15 | i % 4 * 4 | i // 4 % 4 for i in range(4 * LANES)])
+        words = llvm(builder, "arithmetic.fence.v16f32", FLOATS, builder.bitcast(every, FLOATS))
         for k in range(3):
             to = builder.add(args[1], builder.mul(args[2], args[2].type(k)))
-            value = shuffle(builder, every, every, range(k, 4 * LANES, 4))
+            value = builder.bitcast(shuffle(builder, words, words, range(k, LANES, 4)), kind)
             builder.store(value, _pointer(context, builder, array, args[0], to, kind), align=1)
 
     return types.void(array, types.intp, types.intp, packed), generate
@@ -294,25 +297,52 @@ def bilinear(array: Any, start: int, height: int, width: int, x: Any, y: Any) ->
     return top + (bottom - top) * (y - row)
 
 
+def _butterflies(builder: Any, rows: list[Any]) -> list[Any]:
+    for bit in (1, 2, 4, 8):
+        low = [i - bit + LANES if i & bit else i for i in range(LANES)]
+        for r in (r for r in range(LANES) if not r & bit):
+            a, b = rows[r], rows[r + bit]
+            rows[r], rows[r + bit] = shuffle(builder, a, b, low), shuffle(builder, a, b, [i + bit for i in low])
+    return rows
+
+
+def _transposed_quarter(builder: Any, read: Any, top: int, left: int) -> list[Any]:
+    """8x8 values. The loads cross the halves of a register, so that no shuffle has to."""
+    rows = []
+    for column in left, left + 4:
+        halves = ([read(top + i + below, column, 4) for below in (0, 4)] for i in range(4))
+        a, b, c, d = (shuffle(builder, *pair, range(8)) for pair in halves)
+        for pairs in (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15):
+            upper, lower = shuffle(builder, a, b, pairs), shuffle(builder, c, d, pairs)
+            rows += [shuffle(builder, upper, lower, [k + i for i in (0, 1, 8, 9, 4, 5, 12, 13)]) for k in (0, 2)]
+    return rows
+
+
 @intrinsic
 def transpose(_: Any, source: Any, start: Any, stride: Any, target: Any, to: Any, to_stride: Any) -> Any:
     """Transpose a 16x16 block of float32, whose rows lie `stride` apart, into rows `to_stride` apart."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        def row(kind: Any, block: Any, i: int) -> Any:
+        def place(kind: Any, block: Any, row: int, column: int, lanes: int) -> Any:
             array, first, step = block
-            index = builder.add(first, builder.mul(step, step.type(i)))
-            return _pointer(context, builder, kind, array, index, FLOATS)
+            index = builder.add(builder.add(first, step.type(column)), builder.mul(step, step.type(row)))
+            return _pointer(context, builder, kind, array, index, ir.VectorType(ir.FloatType(), lanes))
 
-        rows = [builder.load(row(source, args[:3], i), align=1) for i in range(LANES)]
-        for bit in (1, 2, 4, 8):
-            low = [i - bit + LANES if i & bit else i for i in range(LANES)]
-            for r in (r for r in range(LANES) if not r & bit):
-                a, b = rows[r], rows[r + bit]
-                rows[r] = shuffle(builder, a, b, low)
-                rows[r + bit] = shuffle(builder, a, b, [i + bit for i in low])
-        for i, value in enumerate(rows):
-            builder.store(value, row(target, args[3:], i), align=1)
+        def read(row: int, column: int, lanes: int) -> Any:
+            return builder.load(place(source, args[:3], row, column, lanes), align=1)
+
+        def write(rows: list[Any], top: int, left: int) -> None:
+            for i, value in enumerate(rows):
+                builder.store(value, place(target, args[3:], top + i, left, len(rows)), align=1)
+
+        if "+avx512f" in context.codegen().magic_tuple()[2]:
+            write(_butterflies(builder, [read(i, 0, LANES) for i in range(LANES)]), 0, 0)
+            return
+        # Narrower registers hold a quarter at a time. Those that swap places are both read first.
+        for corners in [(0, 0)], [(8, 8)], [(0, 8), (8, 0)]:
+            quarters = [_transposed_quarter(builder, read, top, left) for top, left in corners]
+            for (top, left), rows in zip(corners, quarters, strict=True):
+                write(rows, left, top)
 
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
 

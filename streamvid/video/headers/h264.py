@@ -28,6 +28,7 @@ class _Sequence(NamedTuple):
     extra_bits: int  # Of a sample, above 8.
     number_bits: int  # Of frame_num.
     count_bits: int  # Of pic_order_cnt_lsb, or 0 if pictures are shown as they come.
+    references: int  # The most that are kept.
     may_have_fields: bool
 
 
@@ -70,10 +71,9 @@ def _sequence(unit: bytes) -> _Sequence:
     number_bits, order_type = bits.golomb(12) + 4, bits.golomb(2)
     require(order_type != 1, "its order is coded as a cycle")
     count_bits = bits.golomb(12) + 4 if order_type == 0 else 0
-    bits.golomb()
-    bits.fixed(1)
+    references, _ = bits.golomb(_MAX_REFERENCES), bits.fixed(1)
     bits.skip_golombs(2)
-    return _Sequence(chroma, extra_bits, number_bits, count_bits, not bits.fixed(1))
+    return _Sequence(chroma, extra_bits, number_bits, count_bits, references, not bits.fixed(1))
 
 
 def _settings(unit: bytes) -> tuple[int, _Settings]:
@@ -187,7 +187,7 @@ def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: by
     require(is_idr[0] and is_reference[is_idr].all(), "it does not start at an IDR picture")
     require(is_idr[packets.flagged], "it has keyframes that only a trial can vouch for")
     due = (numbers[previous(is_reference)] + 1) & (1 << sequence.number_bits) - 1
-    require(numbers == due * ~is_idr, "a reference picture is missing")
+    require((numbers == due * ~is_idr) & (is_idr | (sequence.references > 0)), "a reference picture is missing")
     if sequence.count_bits:
         counts = order_counts(counts, sequence.count_bits, is_reference) + np.minimum(bottoms[leads], 0)
     else:
