@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamvid.data.lists import Annotations
 from streamvid.data.rows import WHOLE
@@ -27,6 +28,7 @@ class Matches(NamedTuple):
     lines: Ints
     ids: Ints
     spans: Ints
+    seconds: NDArray[np.float64]  # (n, 2): as listed, but from the video's own start; NaN for a whole video.
 
 
 def _sources(listed: Annotations, known: dict[str, list[int]]) -> list[str | None]:
@@ -50,7 +52,7 @@ def _sources(listed: Annotations, known: dict[str, list[int]]) -> list[str | Non
     return [None if claimed.get((source := found[p]) or "") == p and source in exact else source for p in listed.paths]
 
 
-def _cuts(videos: Videos, ids: list[int]) -> dict[int, Span]:
+def recording_times(videos: Videos, ids: list[int]) -> dict[int, Span]:
     """For those videos that `pack` cut out of a recording, their times in it."""
     stamped = np.repeat([index.stamp is not None for index in videos.indexes], list(map(len, videos.indexes)))
     packed = np.array(ids, np.int64)[stamped[ids]]
@@ -90,7 +92,7 @@ def _pairs(listed: Annotations, videos: Videos) -> Iterator[tuple[int, int, Span
         logging.getLogger("streamvid").warning(message, f"{len(unmatched):,}", place, path)
     unsure = {s for s, span in zip(sources, listed.seconds, strict=True) if s and (span or len(known[s]) > 1)}
     cuts, sizes = (
-        _cuts(videos, [v for s in unsure for v in known[s]]),
+        recording_times(videos, [v for s in unsure for v in known[s]]),
         videos.stored("video_size", np.arange(len(videos))),
     )
     for line, (source, span) in enumerate(zip(sources, listed.seconds, strict=True)):
@@ -128,4 +130,6 @@ def match(listed: Annotations, videos: Videos, wanted: Ints) -> Matches:
             )
         spans[timed[places]] = frames_between(times, seconds[places])
     order = np.argsort(ids, kind="stable")
-    return Matches(lines[order], ids[order], spans[order])
+    listed_seconds = np.full(spans.shape, np.nan)
+    listed_seconds[timed] = seconds.reshape(-1, 2)
+    return Matches(lines[order], ids[order], spans[order], listed_seconds[order])

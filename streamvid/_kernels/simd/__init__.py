@@ -34,8 +34,10 @@ from streamvid._kernels.simd.vector import (
     LANES,
     all_less,
     clamp,
+    deal,
     floor,
     if_less,
+    interleave,
     lane,
     left_neighbours,
     maximum,
@@ -47,6 +49,7 @@ from streamvid._kernels.simd.vector import (
     splat,
     sqrt,
     total,
+    undeal,
 )
 
 __all__ = [
@@ -55,11 +58,13 @@ __all__ = [
     "bilinear",
     "bytes_at",
     "clamp",
+    "deal",
     "element",
     "fence",
     "floor",
     "gather_pairs",
     "if_less",
+    "interleave",
     "lane",
     "left_neighbours",
     "load",
@@ -86,5 +91,6 @@ __all__ = [
     "stream",
     "total",
     "transpose",
+    "undeal",
     "unpack_byte",
 ]
