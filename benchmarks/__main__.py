@@ -4,13 +4,16 @@ import argparse
 import contextlib
 import functools
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from benchmarks import (
     augmentation,
+    avx2,
     commands,
+    first_use,
     flow,
     gpu,
     kernels,
@@ -41,9 +44,12 @@ ON_ONE_CORE: list[Suite] = [
     shaping.views,
     sources.remote,
     sources.foreign,
+    first_use.first_epoch,
+    first_use.first_clip,
 ]
 ON_ONE_CORE += [augmentation.recipe, augmentation.augmentations]
 ON_ONE_CORE += [flow.flow_sizes, flow.flow_errors, scores.scores, scores.score_errors]
+ON_AVX2 = [suite for suite in HEADLINE if suite is not loading.two_cores]
 SPEED: list[Suite] = [*ON_ONE_CORE, sources.hub, commands.packing, scale.scale, commands.commands]
 STUDIES: list[Suite] = [studies.operator, studies.bursts, studies.features, studies.streams_table, studies.chunks_table]
 SUITES = {suite.__name__: suite for suite in SPEED + STUDIES}
@@ -60,6 +66,9 @@ def _run(options: argparse.Namespace) -> None:
             report.draw([row for suite in HEADLINE for row in saved[suite.__name__]], _DOCS / "benchmarks.png")
         return
     chosen = {name: SUITES[name] for name in options.suites or [suite.__name__ for suite in SPEED]}
+    if options.avx2:
+        names = options.suites or [suite.__name__ for suite in ON_AVX2]
+        chosen = {f"avx2_{name}": SUITES[name] for name in names}
     if (device := resolve_device(options.device)).type == "cuda":
         chosen = {
             f"gpu_{suite.__name__}": functools.partial(suite, device=device) for suite in (gpu.kernels, gpu.training)
@@ -91,12 +100,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--device", default="cpu", help="cuda runs the GPU table instead of the suites")
     parser.add_argument(
+        "--avx2", action="store_true", help="keep both sides from AVX-512 (default suites: the headline's on one core)"
+    )
+    parser.add_argument(
         "--save", type=Path, metavar="JSON", help="put the results into this file (default: only print them)"
     )
     parser.add_argument(
         "--publish", type=Path, metavar="JSON", help="measure nothing, and put these saved results into the manual"
     )
     options = parser.parse_args(arguments)
+    if options.avx2:
+        avx2.limit(sys.argv[1:] if arguments is None else arguments)
     cli.run(lambda: _run(options))
 
 

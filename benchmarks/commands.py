@@ -83,13 +83,17 @@ def packing(inputs: Inputs) -> Iterator[Row]:
         rates = race({"ours": (len(paths), lambda: pack(folder, "--resize", 128)), "ffmpeg": (len(paths), theirs)}, 1)
         yield Row("`pack --resize 128`, all cores", rates["ours"], "parallel ffmpeg commands", rates["ffmpeg"], 1)
 
-    def write() -> None:
+    def write(videos: list[Path] = paths) -> None:
         with sv.ShardWriter(inputs.scratch / "written", overwrite=True) as writer:
-            for path in paths:
+            for path in videos:
                 writer.write(path)
 
     rates = race({"ours": (len(paths), write), "bare": (len(paths), lambda: list(map(_decode_once, paths)))}, 3)
     yield Row("`sv.ShardWriter`, one core", rates["ours"], "one bare decode", rates["bare"])
+    web = sorted(inputs.h264_folder.glob("*.mp4"))
+    contenders = {"ours": lambda: write(web), "bare": lambda: list(map(_decode_once, web))}
+    rates = race({name: (len(web), work) for name, work in contenders.items()}, 3)
+    yield Row("`sv.ShardWriter`, H.264, one core", rates["ours"], "one bare decode", rates["bare"])
     figures = []
     for source in folder, inputs.repeated(folder, 10):
         began, peak = time.perf_counter(), pack(source)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,20 @@ from torch import Tensor
 import streamvid as sv
 from shards_tool.__main__ import main as shards_tool
 from train import synthetic
+
+# Generated videos: their size, their frames and their encoder's options.
+KINDS: dict[str, tuple[tuple[int, int], int, dict[str, Any]]] = {
+    "H.264 64x64": ((64, 64), 120, {}),
+    "H.264 340x256": ((256, 340), 120, {}),
+    "HEVC 340x256": (
+        (256, 340),
+        120,
+        {"codec": "libx265", "preset": "ultrafast", "x265-params": "log-level=none:keyint=30"},
+    ),
+    "VP9 340x256": ((256, 340), 120, {"codec": "libvpx-vp9", "deadline": "realtime", "cpu-used": "8"}),
+    "H.264 1080p": ((1080, 1920), 60, {}),
+    "H.264 160x120, 10 minutes": ((120, 160), 18_000, {}),
+}
 
 
 def frames_of(path: Path, sampler: sv.Sampler, size: int | tuple[int, int] | None = None) -> Tensor:
@@ -74,6 +89,22 @@ class Inputs:
         for path in self.head_camera_files:
             (folder / path.name).symlink_to(path.resolve())
         return folder
+
+    def generated(self, kind: str) -> Path:
+        """A folder of copies of one of the KINDS, with a keyframe every 30 frames."""
+        size, frames, options = KINDS[kind]
+        if not (folder := self.scratch / f"kind-{list(KINDS).index(kind)}").exists():
+            rng = np.random.default_rng(0)
+            scene = synthetic.texture(rng, size[0] * 5 // 4, size[1] * 5 // 4)
+            pictures = synthetic.head_camera(rng, [scene] * frames, size, 0.05)
+            synthetic.encode(folder / "0.mp4", pictures, g="30", **options)
+            for copy in range(1, 4 if size[0] > 1000 else 16):
+                (folder / f"{copy}.mp4").hardlink_to(folder / "0.mp4")
+        return folder
+
+    @property
+    def h264_folder(self) -> Path:
+        return self.real("captioned") or self.generated("H.264 340x256")
 
     def repeated(self, folder: Path, times: int) -> Path:
         """A folder that holds `folder` several times, for longer epochs."""

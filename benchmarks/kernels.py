@@ -1,6 +1,7 @@
 """`sv.ops` beside OpenCV, Kornia and scikit-learn, on one core."""
 
 import functools
+import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -184,6 +185,15 @@ def op_sizes(inputs: Inputs) -> Iterator[Row]:
             yield _versus(f"Homographies, {batch}", fits, "OpenCV ORB", (count, call(_orb_pairs, first, second)), 3)
         warps = call(ops.warp, first, matrices), call(_opencv_warps, _packed(first), matrices, size)
         yield _versus(f"Warp, {batch}", (count, warps[0]), "OpenCV", (count, warps[1]), 3)
+    for size, (degrees, scale) in itertools.product([(112, 112), (1080, 1920)], [(2, 1.03), (10, 1.1), (0, 0.6)]):
+        frame, turn = (
+            inputs.action_frames(1, 1, size)[0],
+            cv2.getRotationMatrix2D((size[1] / 2, size[0] / 2), degrees, scale),
+        )
+        matrix = torch.tensor([[*turn.tolist(), [0, 0, 1]]])
+        warps = call(ops.warp, frame, matrix), call(_opencv_warps, _packed(frame), matrix, size)
+        work = f"Warp, one frame at {size[1]}x{size[0]}, turned by {degrees}° and scaled by {scale}"
+        yield _versus(work, (1, warps[0]), "OpenCV", (1, warps[1]), 3)
     for count, length in (1, 120), (128, 8), (4, 2000):
         points = torch.randn(count, length, 3, generator=torch.Generator().manual_seed(0)).cumsum(1)
         theirs = count, call(_each, _sklearn_inertia, points.numpy())

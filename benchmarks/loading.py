@@ -17,14 +17,13 @@ from sklearn.cluster import KMeans
 
 import streamvid as sv
 from benchmarks import decoders
-from benchmarks.inputs import Inputs
+from benchmarks.inputs import KINDS, Inputs
 from benchmarks.kernels import FLOW_PEERS, opencv_flows
 from benchmarks.measure import Row, cores, race
 from streamvid import transforms as T
 from streamvid.shards import open_stored
 from streamvid.video import Selection
 from tests.support import oracles
-from train import synthetic
 
 SIZE = (128, 171)
 SAMPLERS = {"consecutive": sv.Clip(16), "segments": sv.Segments(16)}
@@ -71,9 +70,18 @@ def _decoder_alone(loader: sv.Loader) -> tuple[int, Any]:
 
 
 def against_decoders(
-    work: str, loader: sv.Loader, folder: Path, target: float | None, suffix: str = "", peers: tuple[str, ...] = ()
+    work: str,
+    loader: sv.Loader,
+    folder: Path,
+    target: float | None,
+    suffix: str = "",
+    peers: tuple[str, ...] = (),
+    ours: Callable[[], object] | None = None,
 ) -> Row:
-    """The loader against the fastest peer, which gets the same frame numbers of the files in `folder`."""
+    """The loader against the fastest peer, which gets the same frame numbers of the files in `folder`.
+
+    `ours` stands in for an epoch of the loader.
+    """
     loader.set_epoch(0)
     clips = [
         (folder / Path(source).with_suffix(suffix or Path(source).suffix), numbers.tolist(), frames)
@@ -83,17 +91,17 @@ def against_decoders(
 
     def run(decode: decoders.Decode, check: bool = False) -> int:
         alike = 0
-        for path, numbers, ours in clips:
+        for path, numbers, frames in clips:
             with contextlib.suppress(RuntimeError, IndexError, ValueError):  # A peer that miscounts frames fails.
-                theirs = decode(path, numbers, (ours.shape[2], ours.shape[3]))
-                alike += check and bool((theirs.float() - ours).abs().mean() < 5)
+                theirs = decode(path, numbers, (frames.shape[2], frames.shape[3]))
+                alike += check and bool((theirs.float() - frames).abs().mean() < 5)
         return alike
 
     chosen = {name: decode for name, decode in decoders.available().items() if name in peers or not peers}
     contenders = {name: (len(clips), functools.partial(run, decode)) for name, decode in chosen.items()}
-    if target:
+    if target and not ours:
         contenders["the decoder alone"] = _decoder_alone(loader)
-    rates = race({"ours": epoch(loader)} | contenders, 5 if target else 3)
+    rates = race({"ours": (len(clips), ours) if ours else epoch(loader)} | contenders, 5 if target else 3)
     best = max(chosen, key=lambda name: rates[name].per_second)
     others = "".join(f"; {name} {rates[name].per_second:,.0f}/s" for name in contenders if name != best)
     return Row(
@@ -119,30 +127,14 @@ def loader(inputs: Inputs) -> Iterator[Row]:
 
 
 def video_kinds(inputs: Inputs) -> Iterator[Row]:
-    kinds: dict[str, tuple[tuple[int, int], int, dict[str, Any]]] = {
-        "H.264 64x64": ((64, 64), 120, {}),
-        "H.264 340x256": ((256, 340), 120, {}),
-        "HEVC 340x256": (
-            (256, 340),
-            120,
-            {"codec": "libx265", "preset": "ultrafast", "x265-params": "log-level=none:keyint=30"},
-        ),
-        "VP9 340x256": ((256, 340), 120, {"codec": "libvpx-vp9", "deadline": "realtime", "cpu-used": "8"}),
-        "H.264 1080p": ((1080, 1920), 60, {}),
-        "H.264 160x120, 10 minutes": ((120, 160), 18_000, {}),
-    }
-    for number, (name, (size, frames, options)) in enumerate(kinds.items()):
-        rng, folder = np.random.default_rng(0), inputs.scratch / f"kind-{number}"
-        scene = synthetic.texture(rng, size[0] * 5 // 4, size[1] * 5 // 4)
-        synthetic.encode(folder / "0.mp4", synthetic.head_camera(rng, [scene] * frames, size, 0.05), g="30", **options)
-        for copy in range(1, 4 if size[0] > 1000 else 16):
-            (folder / f"{copy}.mp4").hardlink_to(folder / "0.mp4")
+    for name, (size, frames, _) in KINDS.items():
+        folder = inputs.generated(name)
         clips = make_loader(sv.Dataset(inputs.shards(folder)), sv.Clip(16), size=min(SIZE, size))
         yield against_decoders(
             f"Clips, {name}",
             clips,
             folder,
-            None,
+            2,
             peers=("torchcodec", "PyAV") if frames < 999 else ("torchcodec", "decord"),
         )
     data = sv.Dataset(inputs.shards(inputs.action_folder))

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.measure import Rate, Row
 
-HEADER = "| Work | Ours, per second | Peer | Its rate | Ratio | Target | Checks and notes |\n|" + " --- |" * 7
+HEADER = "| Work | Ours, per second | Peer | Its rate | Ratio | Checks and notes |\n|" + " --- |" * 6
 _FACTS_HEADER = "| Work | Result |\n| --- | --- |"
 
 
@@ -26,8 +26,7 @@ def _times(ratio: float) -> str:
 
 def line(row: Row) -> str:
     ratio = "" if row.ratio is None else f"**{_times(row.ratio)}**"
-    target = "" if row.target is None else f"{row.target:.3g}x" + (", missed" if (row.ratio or 0) < row.target else "")
-    return "| " + " | ".join([row.work, _rate(row.ours), row.peer, _rate(row.theirs), ratio, target, row.note]) + " |"
+    return "| " + " | ".join([row.work, _rate(row.ours), row.peer, _rate(row.theirs), ratio, row.note]) + " |"
 
 
 def tables(rows: list[Row]) -> str:
@@ -82,10 +81,6 @@ def draw(rows: list[Row], path: Path) -> None:
         color="white",
         fontsize=9,
     )
-    axes.plot(
-        [row.target or 0 for row in rows], names, "|", color="#e45756", markersize=20, markeredgewidth=2, label="target"
-    )
     axes.set(xscale="log", xlim=(0.5, 2 * max(ratios)), xlabel="times as fast, side by side")
     axes.tick_params("y", labelsize=8)
-    axes.legend()
     figure.savefig(path, dpi=100)

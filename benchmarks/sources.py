@@ -15,7 +15,7 @@ import streamvid as sv
 from benchmarks import decoders
 from benchmarks.inputs import Inputs
 from benchmarks.loading import SAMPLERS, SIZE, against_decoders, epoch, make_loader
-from benchmarks.measure import Row, race, seconds
+from benchmarks.measure import Row, race
 from tests.support.hub import REPO, serving_a_hub
 from tests.support.server import serving
 from train import synthetic
@@ -85,11 +85,7 @@ def foreign(inputs: Inputs) -> Iterator[Row]:
     shard, peers = _foreign_shard(inputs), ("torchcodec", "PyAV")
     for name, source in ("another program's shard", shard), ("a plain folder", inputs.action_folder):
         loader = make_loader(sv.Dataset(source, storage=sv.Storage(inputs.scratch / "cache")), sv.Clip(16))
-        videos, run = epoch(loader)
-        first = f"; first epoch {videos / seconds(run):,.0f}/s"
-        row = against_decoders(f"Clips from {name}", loader, inputs.action_folder, None, peers=peers)
-        row.note += first
-        yield row
+        yield against_decoders(f"Clips from {name}", loader, inputs.action_folder, None, peers=peers)
 
     stages = sv.Stages(sv.Clip(16), size=SIZE, storage=sv.Storage(inputs.scratch / "cache"))
     ours = wds.WebDataset(str(shard), shardshuffle=False).compose(stages.decode, stages.batch(32))
@@ -104,5 +100,6 @@ def foreign(inputs: Inputs) -> Iterator[Row]:
         return (decode(sample["avi"], numbers[f"{sample['__key__']}.avi"], SIZE),)
 
     theirs = wds.WebDataset(str(shard), shardshuffle=False).map(clip).batched(32)
+    videos = len(numbers)
     rates = race({"ours": (videos, lambda: deque(ours, 0)), peer: (videos, lambda: deque(theirs, 0))}, 3)
     yield Row("Clips through `sv.Stages`", rates["ours"], f"webdataset and {peer}", rates[peer], note=first)

@@ -39,7 +39,11 @@ def _narrowed(values: Ints) -> NDArray[np.signedinteger]:
 def _is_video(codec: str, pix_fmt: str) -> bool:
     """A codec that this build of FFmpeg lacks passes, so that its shards can still be checked and copied."""
     is_known = codec in av.codecs_available
-    return bool(av.VideoFormat(pix_fmt).components) and codec.isascii() and (not is_known or av.Codec(codec).type == "video")
+    return (
+        bool(av.VideoFormat(pix_fmt).components)
+        and codec.isascii()
+        and (not is_known or av.Codec(codec).type == "video")
+    )
 
 
 def kind_of(frame: av.VideoFrame) -> tuple[object, ...]:
@@ -174,7 +178,9 @@ class FrameTable:
 
     def _is_consistent(self) -> bool:
         packets, entries = len(self.offsets), self.entry_packets.tolist()
-        if not (self._has_sound_fields() and len(self) > 0 and self.width > 0 and 0 < self.height <= MAX_PIXELS / self.width):
+        if not (
+            self._has_sound_fields() and len(self) > 0 and self.width > 0 and 0 < self.height <= MAX_PIXELS / self.width
+        ):
             return False
         if min(self.shown_size) < 1:
             return False

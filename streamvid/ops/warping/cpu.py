@@ -149,7 +149,11 @@ def _any_block(frame: Any, inverse: Any, row: int, left: int, out: Any, mirrored
     else:
         is_black = frame.itemsize == 1 and simd.all_less(gain, _SLACK)
         for plane in range(channels):
-            value = gain if is_black else simd.bilinear(frame, plane * source_size, source_height, source_width, from_x, from_y)
+            value = (
+                gain
+                if is_black
+                else simd.bilinear(frame, plane * source_size, source_height, source_width, from_x, from_y)
+            )
             _put(out, to + plane * size, value * gain, room, mirrored)
     return cover
 

@@ -100,7 +100,9 @@ def _unpacked(file: BinaryIO, stream: av.VideoStream, packets: Packets) -> Packe
             packet = piece.data[start:stop]
             offset, size, is_b_frame = unit = splitter.unit(piece.base + start, packet)
             if is_waiting:  # The decoder takes the B-frame instead. This packet waits in its turn, or is dropped.
-                require(is_b_frame and offset < piece.base + start and packet.startswith(VOP), "it is packed in a rare way")
+                require(
+                    is_b_frame and offset < piece.base + start and packet.startswith(VOP), "it is packed in a rare way"
+                )
                 is_waiting = len(packet) > 7 and not packet[4] & 0x40
                 require(is_waiting == (len(packet) > PLACEHOLDER_BYTES), "it is packed in a rare way")
             elif (is_waiting := size < len(packet)) or not units:

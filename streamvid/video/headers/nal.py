@@ -60,7 +60,7 @@ def _units(piece: Piece) -> tuple[Ints, Ints, Ints]:
 
 
 def read_slices(file: BinaryIO, packets: Packets, record: bytes, role_of: Ints, width: int) -> Slices:
-    """The slices of all packets. `role_of` says what units are by their first bytes; `record` has the parameter sets."""
+    """The slices of all packets. `role_of` says what units are by their first bytes; `record` has the parameters."""
     heads, owners, first_bytes, held = [], [], np.zeros(len(packets.offsets), np.int64), 0
     for piece in pieces(file, packets):
         starts, stops, numbers = _units(piece)
