@@ -72,7 +72,7 @@ def _first_clips(name: str, path: Path) -> Row:
     clips = [list(range(start, start + 16)) for start in starts]
 
     def ours() -> list[object]:
-        found = []
+        found = list[object]()
         for numbers in clips:
             os.utime(path)  # To every cache, it is a new file.
             found.append(sv.Video(path).read(numbers))

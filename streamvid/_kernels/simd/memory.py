@@ -323,7 +323,7 @@ def _transposed_quarter(builder: Any, read: Any, top: int, left: int) -> list[An
     rows = []
     for column in left, left + 4:
         halves = ([read(top + i + below, column, 4) for below in (0, 4)] for i in range(4))
-        a, b, c, d = (shuffle(builder, *pair, range(8)) for pair in halves)
+        a, b, c, d = (shuffle(builder, upper, lower, range(8)) for upper, lower in halves)
         for pairs in (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15):
             upper, lower = shuffle(builder, a, b, pairs), shuffle(builder, c, d, pairs)
             rows += [shuffle(builder, upper, lower, [k + i for i in (0, 1, 8, 9, 4, 5, 12, 13)]) for k in (0, 2)]

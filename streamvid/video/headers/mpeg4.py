@@ -6,7 +6,7 @@ from typing import BinaryIO, NamedTuple
 import av
 import numpy as np
 
-from streamvid.video.bitstream import PLACEHOLDER_BYTES, TIME_CODE, VOP, Splitter
+from streamvid.video.bitstream import PLACEHOLDER_BYTES, TIME_CODE, VOP, Splitter, Unit
 from streamvid.video.container import STRICT, codec_tag, new_decoder, packet_of
 from streamvid.video.headers.bits import Bits, Columns, Flags, Heads, require
 from streamvid.video.headers.packets import Packets, Piece, pieces
@@ -94,7 +94,7 @@ def _unpacked(file: BinaryIO, stream: av.VideoStream, packets: Packets) -> Packe
     """Undo XviD's packing. An error in a picture costs the B-frame that rides behind it, so those are read through."""
     decoder = new_decoder("mpeg4", **STRICT, lowres="3", skip_idct="all")
     decoder.extradata = stream.codec_context.extradata
-    splitter, units, flaws, is_waiting = Splitter("mpeg4", b""), [], [], False
+    splitter, units, flaws, is_waiting = Splitter("mpeg4", b""), list[Unit](), [], False
     for piece in pieces(file, packets):
         for start, stop in zip(piece.starts.tolist(), piece.stops.tolist(), strict=True):
             packet = piece.data[start:stop]

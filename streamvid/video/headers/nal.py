@@ -47,7 +47,7 @@ def listed_units(record: bytes, at: int, count: int) -> tuple[list[bytes], int]:
 def _units(piece: Piece) -> tuple[Ints, Ints, Ints]:
     """Each unit's start, stop and packet, in the order of the file. All packets are followed side by side."""
     lengths = np.ndarray(len(piece.data) - 3, ">u4", piece.data, strides=(1,))
-    at, ends, numbers, found = piece.starts, piece.stops, np.arange(len(piece.starts)), []
+    at, ends, numbers, found = piece.starts, piece.stops, np.arange(len(piece.starts)), list[tuple[Ints, Ints, Ints]]()
     while len(at):
         stops = at + 4 + lengths[at]
         require(len(found) < _MAX_UNITS and ((at + 4 < stops) & (stops <= ends)).all(), "a packet's chain is broken")

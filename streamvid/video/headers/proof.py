@@ -58,7 +58,7 @@ def proven_table(file: BinaryIO) -> FrameTable:
         is_visible = ~packets.hidden[pictures.shown]
         frame_packets, places = pictures.shown[is_visible], np.flatnonzero(pictures.is_entry[pictures.shown])
         require(len(frame_packets), "all of its frames are hidden")
-        firsts = (np.cumsum(is_visible) - is_visible)[places]
+        firsts: Ints = (np.cumsum(is_visible) - is_visible)[places]
         firsts[0] = 0
         is_useful = np.diff(firsts, append=len(frame_packets)) > 0
         return described(
