@@ -77,11 +77,20 @@ def warp(frames: Tensor, matrices: Tensor, *, size: tuple[int, int] | None = Non
     """Resample uint8 or float32 frames (N, C, H, W) to (N, C, *size), by default their own size.
 
     Each matrix (N, 3, 3) maps source pixels to output pixels; pixel centres are integers. Outside the source,
-    `border` is "zeros" or "replicate". Raises InputError for other shapes, types or borders.
+    `border` is "zeros" or "replicate".
 
-    >>> to_the_right = torch.tensor([[[1.0, 0, 1], [0, 1, 0], [0, 0, 1]]])
-    >>> warp(torch.tensor([[[[10, 20, 30]]]], dtype=torch.uint8), to_the_right).tolist()
-    [[[[0, 10, 20]]]]
+    Args:
+        frames, matrices: One matrix for each frame.
+        size: (height, width).
+        border: What lies outside.
+
+    Raises:
+        InputError: A tensor has another shape or type.
+
+    Example:
+        >>> right = torch.tensor([[[1.0, 0, 1], [0, 1, 0], [0, 0, 1]]])
+        >>> ops.warp(torch.tensor([[[[1.0, 2, 3]]]]), right)
+        tensor([[[[0., 1., 2.]]]])
     """
     return _warp(frames, matrices, size, border, False)[0]
 
@@ -91,9 +100,16 @@ def warp_with_mask(
 ) -> tuple[Tensor, Tensor]:
     """`warp`, and a bool mask (N, 1, *size) of the pixels that come wholly from inside the source.
 
-    >>> to_the_right = torch.tensor([[[1.0, 0, 1], [0, 1, 0], [0, 0, 1]]])
-    >>> warp_with_mask(torch.ones(1, 1, 1, 3), to_the_right)[1].tolist()
-    [[[[False, True, True]]]]
+    Args:
+        frames, matrices, size, border: As in `warp`.
+
+    Raises:
+        InputError: A tensor has another shape or type.
+
+    Example:
+        >>> right = torch.tensor([[[1.0, 0, 1], [0, 1, 0], [0, 0, 1]]])
+        >>> ops.warp_with_mask(torch.ones(1, 1, 2, 3), right)[1][0, 0, 0]
+        tensor([False,  True,  True])
     """
     out, mask = _warp(frames, matrices, size, border, True)
     assert mask is not None
