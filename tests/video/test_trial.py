@@ -112,7 +112,7 @@ def every_frame_an_entry(table):
 ])  # fmt: skip
 def test_verify_names_a_video_whose_stored_table_would_load_wrong(tmp_path, monkeypatch, spoil, cause):
     path = videos.write_numbered(tmp_path / "a.mp4", 12, codec="mpeg4", g=12)
-    monkeypatch.setattr("streamvid.data.writer.scan", lambda file: spoil(scanner.scan(file)))
+    monkeypatch.setattr("streamvid.shards.preparing.scan", lambda file: spoil(scanner.scan(file)))
     with sv.ShardWriter(tmp_path / "shards") as writer:
         writer.write(path)
     message = fails(main, "verify", tmp_path / "shards", "--decode")
