@@ -88,6 +88,11 @@ def test_streams_whose_headers_prove_nothing_are_decoded(tmp_path, name):
     assert not scan(io.BytesIO(path.read_bytes())).from_headers
 
 
+def test_frames_that_an_absurd_aspect_costs_are_not_listed(tmp_path):
+    path = videos.write_numbered(tmp_path / "a.mp4", 12, g=6, x264__params="sar=4000/1")
+    assert len(scan(io.BytesIO(path.read_bytes()))) == len(files.played(path))
+
+
 def test_damage_that_costs_a_packed_b_frame_is_counted(real_data, tmp_path):
     source, path = real_data / "ucf101/BalanceBeam/v_BalanceBeam_g01_c01.avi", tmp_path / "a.avi"
     content = bytearray(source.read_bytes())

@@ -73,7 +73,14 @@ def _sequence(unit: bytes) -> _Sequence:
     count_bits = bits.golomb(12) + 4 if order_type == 0 else 0
     references, _ = bits.golomb(_MAX_REFERENCES), bits.fixed(1)
     bits.skip_golombs(2)
-    return _Sequence(chroma, extra_bits, number_bits, count_bits, references, not bits.fixed(1))
+    may_have_fields = not bits.fixed(1)
+    bits.fixed(1 + may_have_fields)
+    bits.skip_golombs(4 * bits.fixed(1))
+    if bits.fixed(1) and bits.fixed(1) and bits.fixed(8) == 255:
+        # For an absurd aspect, FFmpeg starts anew at every picture, and loses those that need another.
+        across, down = bits.fixed(16), bits.fixed(16)
+        require(max(across, down) <= 8 * min(across, down), "its pixels have an absurd shape")
+    return _Sequence(chroma, extra_bits, number_bits, count_bits, references, may_have_fields)
 
 
 def _settings(unit: bytes) -> tuple[int, _Settings]:
