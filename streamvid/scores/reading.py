@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from streamvid.errors import VideoError
 from streamvid.shards import Location, open_sample
 from streamvid.storage.window import Window
-from streamvid.video import FrameTable, Orientation, Playback, damage_note, open_video
-from streamvid.video.crop import container_crop
+from streamvid.video import FrameTable, Playback, damage_note, open_video
+from streamvid.video.describing import described
 from streamvid.video.render import Renderer
+from streamvid.video.table import ARRAYS
 
 Pixels = NDArray[np.uint8]
 _BLOCK_BYTES = 1 << 20
@@ -27,29 +28,7 @@ def _opened(location: Location) -> Any:
 
 def _geometry(file: Any, stream: av.VideoStream, first: av.VideoFrame) -> FrameTable:
     """A table of no frames, which tells a Renderer how to show them."""
-    none = np.zeros(0, np.int64)
-    return FrameTable(
-        codec=stream.codec_context.name,
-        codec_tag="",
-        extradata="",
-        reorder_depth=0,
-        width=first.width,
-        height=first.height,
-        pix_fmt=first.format.name,
-        colorspace=int(first.colorspace),
-        color_range=int(first.color_range),
-        pixel_aspect=float(stream.sample_aspect_ratio or 1),
-        orientation=Orientation.of(first),
-        time_base=float(stream.time_base or 1),
-        pts=none,
-        frame_packets=none,
-        offsets=none,
-        sizes=none,
-        droppable=none,
-        entry_packets=none,
-        entry_frames=none,
-        crop=container_crop(file, stream, first.width, first.height),
-    )
+    return described(file, stream, first, **dict.fromkeys(ARRAYS, np.zeros(0, np.int64)))
 
 
 class Frames:

@@ -130,7 +130,14 @@ def open_sample(location: Location, make_table: Callable[[Any], bytes]) -> tuple
         if file.is_remote and location.video_size <= _FIRST_USE_BLOCK and not cache.has(key):
             location = location._replace(file=file.holding(location.video_offset, location.video_size))
         unchecked: Any = Window(location.file, location.video_offset, location.video_size, _FIRST_USE_BLOCK)
-        record = cache.made(key, lambda: block_checksums(unchecked) + make_table(unchecked))
+
+        def first_use() -> bytes:
+            try:
+                return block_checksums(unchecked) + make_table(unchecked)
+            finally:
+                file.require_unchanged(location.video_offset, location.video_size)
+
+        record = cache.made(key, first_use)
     split = 4 * -(-location.video_size // BLOCK_BYTES)
     return Video(location, record[:split]), record[split:]
 

@@ -76,7 +76,7 @@ class Storage:
             status = Path(url).stat()
         except OSError as error:
             raise _failure(url, error) from None
-        return StoredFile(url, status.st_size, str(status.st_mtime_ns), self)
+        return StoredFile(url, status.st_size, str(status.st_mtime_ns), self, stated=str(status.st_mtime_ns))
 
     def open_tar(self, url: str) -> tuple["StoredFile", bytes]:
         """A tar from any source, decompressed if need be, and its first START_BYTES."""
@@ -93,6 +93,7 @@ class Storage:
         # apart even where the server does not.
         place = _place(url, versioned=bool(facts.version))
         file = StoredFile(url, facts.size or 0, key_of(facts.version, facts.start), self, place, limited=facts.limited)
+        file = replace(file, stated=facts.version)
         if facts.size == 0 or (facts.ranges and not archives.compression_of(facts.start)):
             return replace(file, fits=is_far(url) and self.pieces.can_hold(file.size, PIECE)), facts.start
         if facts.size is None and not facts.version:  # Only its content can tell whether it has changed.
@@ -183,6 +184,7 @@ class StoredFile:
     digest: str = ""  # Set if it is read from a whole copy in the cache. `size` is then the copy's.
     held: tuple[int, bytes] = field(default=(0, b""), repr=False)  # Bytes that were read ahead, and their offset.
     stored: bool = True  # False if `held` is all there is, and `url` only a name.
+    stated: str = ""  # The version that its source gave.
 
     @property
     def name(self) -> str:
@@ -218,9 +220,23 @@ class StoredFile:
             status = Path(self.url).stat()
         except OSError as error:
             raise _failure(self.url, error) from None
-        if (status.st_size, str(status.st_mtime_ns)) != (self.size, self.version):
-            raise ShardError(f"{self.name} has changed since it was opened. Open the dataset again.")
+        if (status.st_size, str(status.st_mtime_ns)) != (self.size, self.stated):
+            raise self._changed()
         return status
+
+    def _changed(self) -> ShardError:
+        return ShardError(f"{self.name} has changed since it was opened. Open the dataset again.")
+
+    def require_unchanged(self, offset: int, size: int) -> None:
+        """After reading a range that has no checksum yet. A server that limits requests is not asked."""
+        if self.is_on_disk:
+            self.unchanged_status()
+        elif self.is_remote and self.stated and not self.digest:
+            remote = self.storage.remote(self.url)
+            if not (self.limited or remote.host.limits_requests) and remote.facts().version != self.stated:
+                for start in range(offset // PIECE * PIECE, offset + size, PIECE):
+                    self.storage.pieces.drop(self.key(start))
+                raise self._changed()
 
     def key(self, *parts: object) -> str:
         """A cache key that no other file shares, nor another version of this one."""

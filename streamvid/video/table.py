@@ -19,7 +19,7 @@ _MAX_BYTES = 7 * 8 * MAX_PACKETS + (1 << 22)
 _MAX_ASPECT = 1 << 31
 
 Ints = NDArray[np.int64]
-_ARRAYS = ("pts", "frame_packets", "offsets", "sizes", "droppable", "entry_packets", "entry_frames")
+ARRAYS = ("pts", "frame_packets", "offsets", "sizes", "droppable", "entry_packets", "entry_frames")
 
 
 def steps_of(values: Ints, before: int = 0) -> Ints:
@@ -135,10 +135,10 @@ class FrameTable:
         return 1 / aspect if self.orientation.transpose else aspect
 
     def to_bytes(self) -> bytes:
-        values = ((field, getattr(self, field.name)) for field in fields(self) if field.name not in _ARRAYS)
+        values = ((field, getattr(self, field.name)) for field in fields(self) if field.name not in ARRAYS)
         header = {field.name: value for field, value in values if value != field.default}
         # Differences, in the narrowest type that holds them, are small to store and quick to read.
-        steps = [_narrowed(steps_of(getattr(self, name))) for name in _ARRAYS]
+        steps = [_narrowed(steps_of(getattr(self, name))) for name in ARRAYS]
         header["arrays"] = [(len(array), array.itemsize) for array in steps]
         return zlib.compress(b"".join([json.dumps(header).encode(), b"\n", *(array.tobytes() for array in steps)]), 1)
 
@@ -147,7 +147,7 @@ class FrameTable:
         try:
             text, _, body = zlib.decompressobj().decompress(data, _MAX_BYTES).partition(b"\n")
             header, start = json.loads(text), 0
-            for name, (length, itemsize) in zip(_ARRAYS, header.pop("arrays"), strict=True):
+            for name, (length, itemsize) in zip(ARRAYS, header.pop("arrays"), strict=True):
                 if not 0 <= length <= MAX_PACKETS:
                     raise ValueError
                 header[name] = np.frombuffer(body, f"<i{itemsize:d}", length, start).cumsum(dtype=np.int64)
