@@ -92,7 +92,7 @@ def _check_encoder(headers: bytes, tag: str) -> None:
 
 def _unpacked(file: BinaryIO, stream: av.VideoStream, packets: Packets) -> Packets:
     """Undo XviD's packing. An error in a picture costs the B-frame that rides behind it, so those are read through."""
-    decoder = new_decoder("mpeg4", **STRICT, lowres="3", skip_idct="all")
+    decoder = new_decoder("mpeg4", **STRICT, skip_idct="all")  # At a lower resolution, it would flag no flaw.
     decoder.extradata = stream.codec_context.extradata
     splitter, units, flaws, is_waiting = Splitter("mpeg4", b""), list[Unit](), [], False
     for piece in pieces(file, packets):
