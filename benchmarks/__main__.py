@@ -17,6 +17,7 @@ from benchmarks import (
     flow,
     gpu,
     kernels,
+    learning,
     loading,
     report,
     scale,
@@ -52,6 +53,7 @@ ON_ONE_CORE += [flow.flow_sizes, flow.flow_errors, scores.scores, scores.score_e
 ON_AVX2 = [suite for suite in HEADLINE if suite is not loading.two_cores]
 SPEED: list[Suite] = [*ON_ONE_CORE, sources.hub, commands.packing, scale.scale, commands.commands]
 STUDIES: list[Suite] = [studies.operator, studies.bursts, studies.features, studies.streams_table, studies.chunks_table]
+STUDIES += [learning.finetune, learning.evaluation_views, learning.paper_fits]
 SUITES = {suite.__name__: suite for suite in SPEED + STUDIES}
 
 
