@@ -85,11 +85,11 @@ def path_rows(path: Path, is_video: Callable[[str], bool] | None = None) -> Iter
     for place, match in matching_rows(path, matcher, "the path of a video, then its label"):
         rest = (match["rest"] or "").lstrip(" ")
         separator = rest[0] if rest and rest[0] in _SEPARATORS else "\n"
-        cells = (
-            [rest.strip('"')]
-            if separator == "\n"
-            else next(csv.reader([rest], delimiter=separator, skipinitialspace=True))
-        )
+        try:
+            reader = csv.reader([rest], delimiter=separator, skipinitialspace=True) if separator != "\n" else None
+            cells = [rest.strip('"')] if reader is None else next(reader)
+        except csv.Error as error:
+            raise InputError(f"{place}: {error}.") from None
         yield place, match["path"].replace("\\", "/"), [cell.strip() for cell in cells if cell.strip()]
 
 

@@ -63,7 +63,10 @@ def parse_header(start: bytes, name: str) -> Header:
                 f"{name} has shard format {fields['version']}, and this streamvid reads up to {VERSION}. Upgrade it."
             )
         if checksum == b"%08x" % zlib.crc32(line):
-            return Header(Stamp(*fields["stamp"]), int(fields["size"]), Extent(*fields["index"]))
+            stamp, extent = Stamp(*fields["stamp"]), Extent(*fields["index"])
+            are_counts = all(type(n) is int and 0 <= n < 2**63 for n in (*stamp[1:], fields["size"], *extent))
+            if are_counts and isinstance(stamp.set_id, str) and stamp.number < stamp.shards:
+                return Header(stamp, fields["size"], extent)
     except (ValueError, KeyError, TypeError):
         pass
     raise ShardError(f"{name} has a damaged or incomplete header. Copy the shard again.")

@@ -34,6 +34,11 @@ def rows_of(plane: av.video.plane.VideoPlane, dtype: Any = np.uint8) -> NDArray[
     return rows if plane.line_size > 0 else rows[::-1]
 
 
+def top_row(plane: av.video.plane.VideoPlane) -> int:
+    """Its address. Some decoders store rows from the bottom up."""
+    return plane.buffer_ptr if plane.line_size > 0 else rows_of(plane).ctypes.data
+
+
 def _matrix_meant(colorspace: int, primaries: int) -> int:
     """The matrix that a YUV frame is shown with."""
     if colorspace in _UNKNOWN_MATRICES:

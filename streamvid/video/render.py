@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamvid._kernels.simd import LANES
-from streamvid.video.colour import UNTAGGED, Converter, Form, form_of, rows_of
+from streamvid.video.colour import UNTAGGED, Converter, Form, form_of, rows_of, top_row
 from streamvid.video.resample import resample, split_channels, triangle_filters, work_memory
 from streamvid.video.table import FrameTable
 
@@ -138,7 +138,7 @@ class Renderer:
         plane, crop = self._converter.reformat(frame, "rgb24").planes[0], self._table.crop
         (left, across, _), (top, down, _) = self._x, self._y
         row, column = crop.top + int(top if down > 0 else top - 1), crop.left + int(min(left, left + across))
-        start = plane.buffer_ptr + row * plane.line_size + 3 * column
+        start = top_row(plane) + row * plane.line_size + 3 * column
         split_channels(start, plane.line_size * (1 if down > 0 else -1), across < 0, out)
 
     def _scaling(self, width: int, height: int, steps: tuple[int, int]) -> _Scaling:
@@ -158,7 +158,7 @@ class Renderer:
         ((x, y), (u, v)), filters, work = self._scaling(frame.width, frame.height, form.steps)
         a, b, c = self._converter.reformat(frame, form.planar).planes
         first, second, third = a.line_size, b.line_size, c.line_size
-        starts = a.buffer_ptr + y * first + x, b.buffer_ptr + v * second + u, c.buffer_ptr + v * third + u
+        starts = top_row(a) + y * first + x, top_row(b) + v * second + u, top_row(c) + v * third + u
         resample((starts[0], first, starts[1], second, starts[2], third), *filters, form.matrix, work, out)
 
 

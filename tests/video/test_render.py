@@ -111,3 +111,11 @@ def test_a_short_side_keeps_the_shown_shape_of_non_square_pixels(tmp_path, datas
 
     data = dataset_of(videos.write_numbered(tmp_path / "a.mp4", 1, setup=stretch))
     assert (first_frame(data).shape, first_frame(data, size=24).shape) == ((3, 48, 64), (3, 24, 64))
+
+
+@pytest.mark.parametrize("size", [None, (32, 32)])
+def test_frames_that_are_stored_from_the_bottom_up(tmp_path, size):
+    path = videos.write_numbered(tmp_path / "a.avi", 2, (64, 64), codec="amv", pix_fmt="yuvj420p")
+    expected = torch.from_numpy(videos.decode_all(path)).float()
+    expected = F.interpolate(expected, size or (64, 64), mode="bilinear", antialias=True)
+    assert (sv.Video(path).read(size=size) - expected).abs().mean() < 2
