@@ -23,6 +23,8 @@ from streamvid.sampling import Sampler, Size, checked_size
 from streamvid.sampling.samplers import MAX_VIEWS
 from streamvid.transforms import Geometric, Normalize, RandomErasing
 from streamvid.transforms.adapters import adapted
+from streamvid.transforms.foreign.steering import leading
+from streamvid.transforms.stacking import UnevenError, evened
 from streamvid.transforms.views import Views
 
 Outputs = Mapping[str, Output | Transform]
@@ -94,14 +96,12 @@ class Pipeline:
         self.has_views = sampler.views is not None or any(isinstance(step, Views) for step in transforms)
         self._closing = _closing(steps)
         steps = [step for step in steps if step[0] not in dict(self._closing)]
-        leading = itertools.takewhile(lambda step: isinstance(step[1], Geometric), steps)
-        geometric = tuple(
-            (purpose, step, self._later[purpose]) for purpose, step in leading if isinstance(step, Geometric)
-        )
+        size = None if size is None else checked_size(size)
+        steering = zip(dict(steps), leading(dict(steps).values(), size), strict=False)
+        geometric = tuple((purpose, step, self._later[purpose]) for purpose, step in steering)
         self._on_device = steps[len(geometric) :]
         # A user's functions expect whole batches.
         self.has_callables = bool(self._on_device) or not all(isinstance(o, Output) for o in self._outputs.values())
-        size = None if size is None else checked_size(size)
         rates = {name: output.rate for name, output in self._outputs.items() if isinstance(output, Audio)}
         self.sounds, samplers, near = set(rates), tuple(sampler.each_view()), _neighbours(self._outputs.values())
         self.framing = Framing(samplers, size, geometric, math.prod(counts), near, tuple(set(rates.values())))
@@ -119,9 +119,13 @@ class Pipeline:
         pixels, mask, moves = frames.pixels, frames.mask, list[Tensor]()
         # Outputs find frames by their place, and a mask has to fit them.
         kept = 5 if mask is not None else 2 if frames.layout.neighbours != (0,) else 1
-        for purpose, transform in self._on_device:
+        steps = ((transform, self._for_step(ctx, purpose, moves)) for purpose, transform in self._on_device)
+        for transform, own in steps:
             told = len(moves)
-            result = transform(pixels, self._for_step(ctx, purpose, moves))
+            try:
+                result = transform(pixels, own)
+            except UnevenError as uneven:
+                result = evened(uneven, steps if mask is None else ())
             if not isinstance(transform, Geometric):
                 _require_start(transform, result, pixels.shape[:kept])
                 if result.shape[-2:] != pixels.shape[-2:] and len(moves) == told:
@@ -129,7 +133,7 @@ class Pipeline:
                 if mask is not None:
                     mask = functools.reduce(_moved_mask, moves[told:], mask)
             elif mask is not None:
-                mask = transform(mask, self._for_step(ctx, purpose, []))
+                mask = transform(mask, dataclasses.replace(own, moves=[]))
             pixels = result
         ctx.moves[:] = moves
         return dataclasses.replace(frames, pixels=pixels, mask=mask, ids=None)

@@ -5,7 +5,9 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
 from streamvid import ops
 from streamvid._kernels.threads import in_threads
@@ -14,7 +16,7 @@ from streamvid.errors import InputError, require_between, require_positive
 from streamvid.ops.motion.features import Extractor, check_extractor, suits_threads
 from streamvid.outputs.context import Context
 from streamvid.outputs.scene import Frames, Output, Scene
-from streamvid.sampling import Layout
+from streamvid.sampling import Layout, View
 
 # For KMeans, the whole action's time spans as much as a pan of this many frame widths. A still camera then gives
 # equal parts, and a real turn of the head outweighs time.
@@ -27,6 +29,35 @@ def path_points(path: Tensor, frame_numbers: Tensor, width: int) -> Tensor:
     return torch.cat([path / width, (_TIME_IN_WIDTHS * elapsed / elapsed[:, -1:].clamp_min(1))[..., None]], 2)
 
 
+def _warped(clips: Tensor, matrices: Tensor, crops: NDArray[np.float64], size: tuple[int, int]) -> list[Tensor]:
+    """Pixels and mask (B, N, C, *size) of frames (B, N, 3, H, W), after matrices (B, N, 3, 3) and crops (B, 3, 3)."""
+    total = upload(crops, clips.device)
+    total = (total[:, None] @ matrices.to(total.dtype)).flatten(0, 1)
+    # A repeated border, since a black one would move with the camera, and show up as motion.
+    warped = ops.warp_with_mask(clips.flatten(0, 1), total, size=size, border="replicate")
+    return [images.unflatten(0, clips.shape[:2]) for images in warped]
+
+
+def _cropped(clips: Tensor, matrices: Tensor, crops: NDArray[np.float64], size: tuple[int, int]) -> list[Tensor]:
+    """As `_warped`. A warp has no antialiasing, so a box that shrinks is warped at its own size and then scaled."""
+    boxes = np.maximum(np.rint(size / np.abs(crops[:, (1, 0), (1, 0)])).astype(int), size)
+    if (boxes == size).all():
+        return _warped(clips, matrices, crops, size)
+    parts = []
+    for row, (height, width) in enumerate(boxes.tolist()):
+        rows, enlarged = slice(row, row + 1), View.whole(size, (height, width)).matrix()
+        pixels, mask = (
+            part[0] for part in _warped(clips[rows], matrices[rows], enlarged @ crops[rows], (height, width))
+        )
+        if (height, width) != size:
+            pixels, outside = (
+                F.interpolate(images.float(), size, mode="bilinear", antialias=True) for images in (pixels, ~mask)
+            )
+            pixels, mask = pixels.round_().byte(), outside == 0
+        parts.append((pixels, mask))
+    return [torch.stack(images) for images in zip(*parts, strict=True)]
+
+
 @dataclass(frozen=True)
 class EgoChunks(Output):
     """(B, chunks, length, 3, H, W): `length` consecutive frames from each chunk, warped onto their middle frame.
@@ -36,7 +67,8 @@ class EgoChunks(Output):
     frames are a random choice when the loader shuffles, and otherwise lie `at` 0 (its start) to 1 (its end), or
     where the sampler's `views` say.
 
-    Motion is found on the uncropped frames. Warp, crop and flip are one resampling, and other transforms follow it.
+    Motion is found on the uncropped frames. Warp, crop and flip are one resampling, which a crop that shrinks
+    follows with an antialiased one. Other transforms come after that.
     The batch also gets `.homographies`, `.ok`, `.mask`, `.frame_indices`, `.starts` and, with Bursts, `.path`.
 
     Args:
@@ -114,11 +146,8 @@ class EgoChunks(Output):
         sampled = uses[:, old.neighbours.index(0)]
         matrices, ok = self._onto_reference(clips, int(sampled[self.length // 2]))
 
-        crops = upload(scene.crops[rows], device).repeat_interleave(self.chunks, 0)
-        total = (crops[:, None] @ matrices.to(crops.dtype)).flatten(0, 1)
-        # A repeated border, since a black one would move with the camera, and show up as motion.
-        warped = ops.warp_with_mask(clips.flatten(0, 1), total, size=scene.crop_size, border="replicate")
-        pixels, mask = (images.unflatten(0, (len(slots), -1)) for images in warped)
+        held, moves = (values.reshape(len(slots), -1, *values.shape[2:]) for values in (clips, matrices))
+        pixels, mask = _cropped(held, moves, scene.crops[rows], scene.crop_size)
         for name, values in {"homographies": matrices, "ok": ok}.items():
             values = values if len(sampled) == ok.shape[1] else values[:, upload(sampled, device)]
             extras[name] = values.unflatten(0, (-1, self.chunks))

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,15 +18,30 @@ def _comes_from(transform: Any, package: str) -> bool:
     return any(kind.__module__.partition(".")[0] == package for kind in type(transform).__mro__)
 
 
+def _signature(transform: Any) -> inspect.Signature:
+    return inspect.signature(transform.forward if isinstance(transform, nn.Module) else transform)
+
+
 def _takes(transform: Any, count: int) -> bool:
     """Whether it can be called with this many arguments, as far as can be told."""
     with contextlib.suppress(TypeError, ValueError):
-        signature = inspect.signature(transform.forward if isinstance(transform, nn.Module) else transform)
+        signature = _signature(transform)
         try:
             signature.bind(*[None] * count)
         except TypeError:
             return False
     return True
+
+
+def _takes_context(transform: Any) -> bool:
+    """Whether it has a second argument, whose default or annotation does not show it to be something else."""
+    with contextlib.suppress(TypeError, ValueError, IndexError):
+        second = list(_signature(transform).parameters.values())[1]
+        if second.default is not second.empty and second.name not in ("ctx", "context"):
+            fits = second.annotation is second.empty or re.search("Context|Any|object", str(second.annotation))
+            if second.kind is not second.KEYWORD_ONLY and (second.default is not None or not fits):
+                return False
+    return _takes(transform, 2)
 
 
 def _steps(transform: Any, *, nested: bool) -> list[Transform]:
@@ -42,11 +58,11 @@ def _steps(transform: Any, *, nested: bool) -> list[Transform]:
     if isinstance(transform, type) or _comes_from(transform, "streamvid") or not _takes(transform, 1):
         return [transform]
     # Another library's container calls its members with a clip alone.
-    if nested or (isinstance(transform, nn.Module) and not _takes(transform, 2)):
+    if nested or (isinstance(transform, nn.Module) and not _takes_context(transform)):
         return [EachClip(transform)]
-    if not _takes(transform, 2):
+    if not _takes_context(transform):
         raise InputTypeError(
-            f"transforms takes callables (clips, ctx), but {transform!r} has one argument. "
+            f"transforms takes callables (clips, ctx), but {transform!r} takes no ctx. "
             "Add ctx to work on whole batches, or wrap it in torchvision's v2.Lambda to work on each clip."
         )
     return [transform]

@@ -15,6 +15,7 @@ from streamvid.ops.cropping import resized_crops
 from streamvid.outputs.context import Context
 from streamvid.sampling import Size, View, checked_size
 from streamvid.transforms.arguments import check_clips
+from streamvid.transforms.stacking import stacked
 
 # (x, y), each from 0 to 1: the centre, then the corners.
 FIVE_PLACES = ((0.5, 0.5), (0.0, 0.0), (1.0, 0.0), (0.0, 1.0), (1.0, 1.0))
@@ -30,11 +31,11 @@ def _cut(clip: Tensor, view: View) -> Tensor:
     return part.flip(flips) if flips else part
 
 
-def cut(clips: Tensor, views: Sequence[View]) -> Tensor:
+def cut(clips: Tensor, views: Sequence[View], maker: object = None) -> Tensor:
     """Each clip of (B, ..., C, H, W) through its own view."""
     if clips.dtype == torch.uint8 and dispatch.uses_cuda(clips) and len({view.size for view in views}) == 1:
         return resized_crops(clips, [view.box for view in views], views[0].size)
-    return torch.stack([_cut(clip, view) for clip, view in zip(clips, views, strict=True)])
+    return stacked(maker, [_cut(clip, view) for clip, view in zip(clips, views, strict=True)])
 
 
 class Geometric(ABC):
@@ -71,7 +72,7 @@ class Geometric(ABC):
         if all(view == whole for view in views):
             return clips
         ctx.moved(np.stack([view.matrix() for view in views]))
-        return cut(clips, views)
+        return cut(clips, views, self)
 
 
 def crop_at(view: View, x: float, y: float, box: tuple[int, int], size: tuple[int, int] | None = None) -> View:

@@ -85,6 +85,8 @@ class ThreeCrop(Crop, Views):
 class FiveCrop(Crop, Views):
     """Boxes of `size`, an int or (h, w), in torchvision's order: top left and right, bottom left and right, centre.
 
+    The last is `CenterCrop`'s box, which can lie one pixel from torchvision's where the margin is odd.
+
     Args:
         size: The box's side in pixels, or (height, width).
 

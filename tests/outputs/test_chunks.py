@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from torchvision.transforms import v2
 
 import streamvid as sv
 from streamvid import ops
@@ -42,6 +43,18 @@ def test_chunks_are_steady_consecutive_and_in_order(pan, tmp_path, sampler):
     torch.testing.assert_close(
         batch["ego.homographies"][0, :, :, 0, 2], 2 * (torch.arange(6.0) - 3).expand(4, 6), atol=0.3, rtol=0
     )
+
+
+@pytest.mark.parametrize("steps", [[v2.Resize(24)], [T.RandomResizedCrop(24, (0.9, 1)), T.RandomFlip(1)]])
+def test_chunks_that_shrink_are_antialiased(pan, steps):
+    whole, small = load(pan), load(pan, transforms=steps)
+    view = torch.linalg.inv(small.matrices[0]) @ torch.tensor(
+        [[-0.5, small["ego"].shape[-1] - 0.5], [-0.5, 23.5], [1, 1]]
+    )
+    (left, right), (top, bottom) = (view[:2] + 0.5).round().int().sort().values.tolist()
+    expected = v2.functional.resize(whole["ego"][..., top:bottom, left:right], small["ego"].shape[-2:])
+    assert (small["ego"].float() - (expected.flip(-1) if len(steps) > 1 else expected)).abs().max() <= 2
+    assert small["ego.mask"][:, :, 3].all() and not small["ego.mask"].all()
 
 
 def test_chunks_follow_the_camera_and_a_still_one_gives_quarters(tmp_path, dataset_of):

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from streamvid.errors import InputError
-from streamvid.ops.dispatch import without_autocast
 from streamvid.outputs.context import Transform
 from streamvid.transforms.colour import Normalize
 from streamvid.transforms.foreign.running import MIXES, UNKNOWN, Choosing, EachClip, Members, seeded
@@ -19,6 +18,7 @@ _REFUSED = {
     K.MixAugmentationBaseV2: MIXES,
     K.AugmentationBase3D: "takes time for depth. Use its 2D form, which treats a clip's frames alike.",
 }
+_STILL_PACKAGES = ("kornia.color.", "kornia.enhance.", "kornia.filters.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,8 @@ class _Theirs(EachClip):
     gives_pictures: bool  # Whether its results still run from 0 to 1, and so can be uint8 again.
 
     def _run(self, frames: Tensor, seed: int) -> Any:
-        if isinstance(self.transform, K.AugmentationBase2D):
+        # Only Kornia's own classes are known to heed `same_on_batch`.
+        if isinstance(self.transform, K.AugmentationBase2D) and type(self.transform).__module__.startswith("kornia."):
             return self.transform(frames)
         results = []
         for frame in frames.split(1):  # Nothing else makes every module draw the same for all.
@@ -36,11 +37,14 @@ class _Theirs(EachClip):
 
     def apply(self, clip: Tensor, seed: int) -> tuple[Any, Any]:
         is_bytes = clip.dtype == torch.uint8
-        with torch.no_grad(), without_autocast(clip):
+        with torch.no_grad():
             result = self._run(clip / 255 if is_bytes else clip, seed)
             if is_bytes and self.gives_pictures:
                 result = (result * 255).round_().clamp_(0, 255).byte()
-            if isinstance(self.transform, K.IntensityAugmentationBase2D):
+            is_filter = type(self.transform).__module__.startswith(_STILL_PACKAGES) and isinstance(result, Tensor)
+            if isinstance(self.transform, K.IntensityAugmentationBase2D) or (
+                is_filter and result.shape[-2:] == clip.shape[-2:]
+            ):
                 return result, np.eye(3)
             if isinstance(self.transform, K.GeometricAugmentationBase2D):
                 return result, self.transform.transform_matrix[0].detach()
@@ -55,7 +59,7 @@ def _choose(container: Any) -> list[int]:
 def steps(transform: Any, members: Members) -> list[Transform]:
     for part in transform.modules() if isinstance(transform, torch.nn.Module) else ():
         for refused, reason in _REFUSED.items():
-            if isinstance(part, refused):
+            if isinstance(part, refused) and not isinstance(part, K.RandomJigsaw):  # It mixes one picture's parts.
                 raise InputError(f"Kornia's {type(part).__name__} {reason}")
     if type(transform) in (K.AugmentationSequential, K.ImageSequential, K.VideoSequential):
         if not getattr(transform, "same_on_frame", True):

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torchvision.transforms
 from torch import Tensor
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from streamvid.errors import InputError, InputTypeError, require_positive
@@ -21,8 +22,6 @@ from streamvid.transforms.foreign import steering, torchvision_moves
 from streamvid.transforms.foreign.running import MIXES, Choosing, EachClip, FloatNormalize, Members, ToUnit
 from streamvid.transforms.geometry import RandomCrop, RandomFlip
 from streamvid.transforms.randaugment import RandAugment
-from streamvid.transforms.resizing import RandomResizedCrop
-from streamvid.transforms.views import FiveCrop, TenCrop
 
 _REFUSED = {
     v2.MixUp: MIXES,
@@ -32,6 +31,11 @@ _REFUSED = {
     v2.ToTensor: "does not scale tensors. Use v2.ToDtype(torch.float32, scale=True).",
 }
 _NEEDLESS = (v2.Identity, v2.ToImage, v2.ToPureTensor, v2.PILToTensor)
+_SKIP_VIDEOS = (
+    v2.Grayscale,
+    v2.RandomGrayscale,
+    v2.RGB,
+)  # They have no kernel for a Video, and pass it over in silence.
 
 
 def _choose(container: Any) -> Iterable[int]:
@@ -43,21 +47,50 @@ def _choose(container: Any) -> Iterable[int]:
     return torch.randperm(count).tolist()
 
 
+def _marked(transform: Any, clip: Tensor) -> Tensor:
+    """The clip as a Video, except for a plain function and for what would skip one."""
+    is_plain = type(transform) is v2.Lambda and object in transform.types
+    return (
+        clip
+        if is_plain or any(isinstance(part, _SKIP_VIDEOS) for part in transform.modules())
+        else tv_tensors.Video(clip)
+    )
+
+
+def _require_video_keys(transform: Any) -> None:
+    """Settings by type that name pictures and leave out videos would be passed over in silence."""
+    for name in ("fill", "dtype", "types", "_transformed_types"):
+        keys = getattr(transform, name, None)
+        if not isinstance(keys, dict | tuple):
+            continue
+        for_videos = (tv_tensors.Video, "others") if isinstance(keys, dict) else tv_tensors.Video.__mro__
+        if any(key in (tv_tensors.Image, Tensor) for key in keys) and not any(key in for_videos for key in keys):
+            raise InputError(f"A clip is a tv_tensors.Video. Name that in {type(transform).__name__}'s {name}.")
+
+
 @dataclass(frozen=True, eq=False)
 class _Theirs(EachClip):
     for_bytes: Transform | None = None  # Ours, which does the same to uint8 RGB.
 
     def apply(self, clip: Tensor, seed: int) -> tuple[Any, Any]:
-        watched, drawn = copy.copy(self.transform), [None]
+        watched, drawn, operations = copy.copy(self.transform), [None], []
 
         def make_params(inputs: list[Any]) -> Any:
             drawn.append(self.transform.make_params(inputs))
             return drawn[-1]
 
+        def operate(video: Tensor, name: str, amount: float, *args: Any, **options: Any) -> Any:
+            operations.append((name, amount))
+            return self.transform._apply_image_or_video_transform(video, name, amount, *args, **options)
+
         watched.make_params = make_params
-        result = watched(clip)  # Not as a Video, which Grayscale would pass over in silence.
+        if type(watched) is v2.RandAugment:
+            watched._apply_image_or_video_transform = operate
+        result, before = watched(_marked(watched, clip)), (clip.shape[-2], clip.shape[-1])
+        if operations:
+            return result, torchvision_moves.of_operations(operations, before)
         after = (result.shape[-2], result.shape[-1]) if isinstance(result, Tensor) else (1, 1)
-        return result, torchvision_moves.matrix(self.transform, drawn[-1], (clip.shape[-2], clip.shape[-1]), after)
+        return result, torchvision_moves.matrix(self.transform, drawn[-1], before, after)
 
     def __call__(self, clips: Tensor, ctx: Context) -> Tensor:
         return self.for_bytes(clips, ctx) if self.for_bytes and is_rgb_bytes(clips) else super().__call__(clips, ctx)
@@ -84,9 +117,9 @@ _OURS: dict[type, Callable[[Any], Transform | None]] = {
     v2.RandomShortestSize: _resize,
     v2.CenterCrop: lambda t: steering.CenterCrop(tuple(t.size)),
     v2.RandomCrop: lambda t: None if t.padding or t.pad_if_needed else RandomCrop(t.size),
-    v2.RandomResizedCrop: lambda t: RandomResizedCrop(t.size, t.scale, t.ratio, t.interpolation, t.antialias),
-    v2.FiveCrop: lambda t: FiveCrop(t.size),
-    v2.TenCrop: lambda t: None if t.vertical_flip else TenCrop(t.size),
+    v2.RandomResizedCrop: lambda t: steering.RandomResizedCrop(t.size, t.scale, t.ratio, t.interpolation, t.antialias),
+    v2.FiveCrop: lambda t: steering.FiveCrop(t.size),
+    v2.TenCrop: lambda t: steering.TenCrop(t.size, t.vertical_flip),
     v2.RandomHorizontalFlip: lambda t: RandomFlip(t.p),
     v2.RandomVerticalFlip: lambda t: steering.VerticalFlip(t.p),
     v2.ColorJitter: lambda t: _Theirs(t, ColorJitter(t.brightness, t.contrast, t.saturation, t.hue)),
@@ -116,6 +149,7 @@ def steps(transform: Any, members: Members) -> list[Transform]:
             raise InputError(f"v2.{refused.__name__} {reason}")
     if kind in _NEEDLESS:
         return []
+    _require_video_keys(transform)
     if kind in (v2.RandomApply, v2.RandomChoice, v2.RandomOrder):
         return [Choosing(transform, [members([t]) for t in transform.transforms], _choose)]
     with contextlib.suppress(InputError):  # It has a setting that ours lacks.

@@ -1,7 +1,6 @@
 """Running a transform that draws from the global generators and knows nothing of batches of clips."""
 
 import contextlib
-import dataclasses
 import random
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from streamvid._kernels.transfer import upload
 from streamvid.errors import InputError, StreamvidError
-from streamvid.outputs.context import Context, Transform, followed
+from streamvid.ops.dispatch import without_autocast
+from streamvid.outputs.context import Context, Transform
 from streamvid.transforms.colour import Normalize
+from streamvid.transforms.stacking import name_of, one_by_one, stacked
 from streamvid.transforms.views import Views
 
 Members = Callable[[Iterable[Any]], list[Transform]]  # Adapts what a container holds.
@@ -46,19 +46,6 @@ def _seed(rng: np.random.Generator) -> int:
     return int(rng.integers(1 << 32))
 
 
-def _name(transform: Any) -> str:
-    return getattr(transform, "__name__", type(transform).__name__)
-
-
-def _stacked(transform: Any, clips: Sequence[Tensor]) -> Tensor:
-    if len(forms := {f"{clip.dtype} {tuple(clip.shape)}" for clip in clips}) > 1:
-        raise InputError(
-            f"{_name(transform)} made clips that cannot share a batch: {' and '.join(sorted(forms)[:2])}. "
-            "Give it settings under which all have one size and type."
-        )
-    return torch.stack(list(clips))
-
-
 @dataclass(frozen=True, eq=False)
 class EachClip:
     """Calls a function of one clip (T, C, H, W) on each, seeded by its sample. How pixels move is unknown."""
@@ -70,9 +57,9 @@ class EachClip:
         return self.transform(clip), UNKNOWN
 
     def _checked(self, clip: Tensor, seed: int) -> tuple[Tensor, Any]:
-        name = _name(self.transform)
+        name = name_of(self.transform)
         try:
-            with seeded(seed, clip.device):
+            with seeded(seed, clip.device), without_autocast(clip):
                 result, matrix = self.apply(clip, seed)
         except (StreamvidError, torch.OutOfMemoryError):
             raise
@@ -90,7 +77,7 @@ class EachClip:
         pairs = [self._checked(clip, _seed(rng)) for clip, rng in zip(clips, ctx.generators, strict=True)]
         matrices = [matrix for _, matrix in pairs]
         ctx.moved(torch.stack(matrices) if isinstance(matrices[0], Tensor) else np.stack(matrices))
-        return _stacked(self.transform, [clip for clip, _ in pairs])
+        return stacked(self.transform, [clip for clip, _ in pairs])
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,20 +90,15 @@ class Choosing:
 
     def __post_init__(self) -> None:
         for step in (step for steps in self.members for step in steps if isinstance(step, Views)):
-            raise InputError(f"Every sample needs as many views, so take {step} out of {_name(self.container)}.")
+            raise InputError(f"Every sample needs as many views, so take {step} out of {name_of(self.container)}.")
 
     def __call__(self, clips: Tensor, ctx: Context) -> Tensor:
-        results, matrices, identity = [], [], upload(np.eye(3)[None], ctx.device, torch.float32)
-        for row, rng in enumerate(ctx.generators):
+        programs = []
+        for rng in ctx.generators:
             with seeded(_seed(rng), torch.device("cpu")):
                 steps = [step for place in self.choose(self.container) for step in self.members[place]]
-            clip, own = clips[row : row + 1], dataclasses.replace(ctx, moves=[])
-            for place, step in enumerate(steps):
-                clip = step(clip, own.part(slice(row, row + 1), purpose=f"{ctx.purpose}.{place}"))
-            results.append(clip[0])
-            matrices.append(followed(identity, own.moves))
-        ctx.moved(torch.cat(matrices))
-        return _stacked(self.container, results)
+            programs.append([(f"{ctx.purpose}.{place}", step) for place, step in enumerate(steps)])
+        return stacked(self.container, one_by_one(clips, programs, ctx))
 
 
 class ToUnit(Normalize):

@@ -1,15 +1,28 @@
 """Those of torchvision's crops, flips and resizes that we have no name for. Workers need no torchvision for them."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
 
-from streamvid.errors import InputError
-from streamvid.outputs.context import Context
-from streamvid.sampling import View
-from streamvid.transforms.geometry import Geometric
+from streamvid.outputs.context import Transform
+from streamvid.sampling import Size, View
+from streamvid.transforms import resizing, views
+from streamvid.transforms.geometry import CornerCrop, Crop, Geometric, RandomFlip
+
+
+def _sides(size: Size) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else size
+
+
+def _centre(view: View, size: tuple[int, int]) -> View:
+    """An odd margin's half is rounded to even, where our own crops round it down."""
+    return view.crop(round((view.height - size[0]) / 2), round((view.width - size[1]) / 2), *size)
+
+
+def _upside_down(view: View) -> View:
+    return view._replace(top=view.top + view.down, down=-view.down)
 
 
 @dataclass(frozen=True)
@@ -34,20 +47,33 @@ class ResizeShortSide(Geometric):
             short, long = max(int(self.max_size * short / long), 1), self.max_size
         return view.crop(0, 0, *view.size, (long, short) if view.width <= view.height else (short, long))
 
-    def __call__(self, clips: Tensor, ctx: Context | None = None) -> Tensor:
-        if len(set(self.sides)) > 1:
-            raise InputError("A resize to a random size must be among the crops and flips that open transforms.")
-        return super().__call__(clips, ctx)
+
+class RandomResizedCrop(resizing.RandomResizedCrop):
+    """Ours, but for where it may steer."""
+
+
+class CenterCrop(Crop):
+    def place(self, view: View, rng: np.random.Generator) -> View:
+        return _centre(view, self.shape)
+
+
+class FiveCrop(views.FiveCrop):
+    def nth(self, view: View, number: int) -> View:
+        return _centre(view, self.shape) if number == 4 else super().nth(view, number)
 
 
 @dataclass(frozen=True)
-class CenterCrop(Geometric):
-    """An odd margin's half is rounded to even, where our own CenterCrop rounds it down."""
+class TenCrop(FiveCrop):
+    vertical_flip: bool
 
-    size: tuple[int, int]
+    @property
+    def count(self) -> int:
+        return 10
 
-    def place(self, view: View, rng: np.random.Generator) -> View:
-        return view.crop(round((view.height - self.size[0]) / 2), round((view.width - self.size[1]) / 2), *self.size)
+    def nth(self, view: View, number: int) -> View:
+        if number >= 5:
+            view = _upside_down(view) if self.vertical_flip else view.mirrored()
+        return super().nth(view, number % 5)
 
 
 @dataclass(frozen=True)
@@ -55,4 +81,37 @@ class VerticalFlip(Geometric):
     p: float
 
     def place(self, view: View, rng: np.random.Generator) -> View:
-        return view._replace(top=view.top + view.down, down=-view.down) if rng.random() < self.p else view
+        return _upside_down(view) if rng.random() < self.p else view
+
+
+def _may_enlarge(step: Geometric, height: int, width: int) -> bool:
+    """Whether it is a resize of torchvision's that can enlarge a picture of at least this size."""
+    if isinstance(step, Resize):
+        return step.size[0] > height or step.size[1] > width
+    if isinstance(step, ResizeShortSide):
+        return max(step.sides) > min(height, width)
+    if isinstance(step, RandomResizedCrop):
+        shortest = math.sqrt(height * width * step.scale[0] * min(step.ratio[0], 1 / step.ratio[1]))
+        return max(_sides(step.size)) > min(shortest, height, width)
+    return False
+
+
+def _least_size(step: Geometric) -> tuple[int, int]:
+    if isinstance(step, Crop | Resize | resizing.RandomResizedCrop):
+        return _sides(step.size)
+    return _sides(min(step.sides) if isinstance(step, ResizeShortSide) and step.max_size is None else 1)
+
+
+def leading(steps: Iterable[Transform], size: Size | None) -> Iterator[Geometric]:
+    """The opening steps that can be one resampling, after the loader's `size`.
+
+    They end at a resize of torchvision's that may enlarge a scaled picture, which would get its lost detail back.
+    """
+    least = None if size is None else _sides(size)  # None until the picture is scaled.
+    for step in steps:
+        if not isinstance(step, Geometric) or (least and _may_enlarge(step, *least)):
+            return
+        yield step
+        only_cuts = isinstance(step, Crop) and not isinstance(step, CornerCrop)
+        if not isinstance(step, RandomFlip | VerticalFlip | views.Repeat) and (least or not only_cuts):
+            least = _least_size(step)

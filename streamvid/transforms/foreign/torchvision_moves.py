@@ -1,7 +1,7 @@
 """How torchvision's transforms move pixels, from the parameters that they drew. Pixel centres are integers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torchvision.transforms import v2
 
 from streamvid.sampling import View
+from streamvid.transforms.arguments import interpolation_name
 from streamvid.transforms.foreign.running import UNKNOWN
 
 Matrix = NDArray[np.float64]
@@ -41,6 +42,31 @@ def _affine(
     return _shift(x + translate[0], y + translate[1]) @ matrix @ _shift(-x, -y)
 
 
+def _resized(transform: Any, view: View) -> Matrix:
+    """Plain "nearest" takes the pixel at the start of each output pixel, where the others take its middle."""
+    if interpolation_name(transform.interpolation) != "nearest":
+        return view.matrix()
+    x, y = (
+        (old - 1) / 2 - (np.arange(new) * old // new).mean()
+        for old, new in ((view.across, view.width), (view.down, view.height))
+    )
+    return view.matrix() @ _shift(x, y)
+
+
+def of_operations(operations: Iterable[tuple[str, float]], size: Shape) -> Matrix:
+    """From old pixels to new, for the names and amounts of RandAugment's operations."""
+    total = np.eye(3)
+    for name, amount in operations:
+        axis = np.array([name.endswith("X"), name.endswith("Y")])
+        if name.startswith("Shear"):
+            total = _affine((0, 0), 0, shear=(axis * math.degrees(math.atan(amount))).tolist()) @ total
+        elif name.startswith("Translate"):
+            total = _shift(*axis * int(amount)) @ total
+        elif name == "Rotate":
+            total = _affine((size[1] / 2, size[0] / 2), -amount) @ total
+    return total
+
+
 def matrix(transform: Any, drawn: dict[str, Any] | None, before: Shape, after: Shape) -> Matrix:
     """From old pixels to new. `drawn` is what `make_params` returned, or None if that was not called."""
     kind, middle = type(transform), (before[1] / 2, before[0] / 2)
@@ -53,9 +79,9 @@ def matrix(transform: Any, drawn: dict[str, Any] | None, before: Shape, after: S
             else UNKNOWN
         )
     if kind in (v2.Resize, v2.RandomResize, v2.RandomShortestSize, v2.ScaleJitter):
-        return View.whole(before, after).matrix()
+        return _resized(transform, View.whole(before, after))
     if kind is v2.RandomResizedCrop:
-        return View.whole(before).crop(**drawn, size=after).matrix()
+        return _resized(transform, View.whole(before).crop(**drawn, size=after))
     if kind is v2.RandomCrop:
         return _shift(-drawn["left"], -drawn["top"]) @ _padded(drawn["padding"])
     if kind in (v2.Pad, v2.RandomZoomOut):
