@@ -12,6 +12,8 @@ import tarfile
 import zlib
 from pathlib import Path
 
+import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,7 +22,7 @@ from shards_tool.__main__ import main as shards_tool
 from streamvid.shards import content_of, read_extent, read_indexes
 from tests.support import videos
 from tests.support.commands import fails, succeeds
-from train import evaluate
+from train import evaluate, load
 
 PINNED = Path(__file__).with_name("version-2")
 
@@ -72,3 +74,11 @@ def test_the_checkpoint_knows_its_training_videos():
     arguments = [PINNED / "best.pt", "--stream", PINNED / "000.tar", "--workers", 0, "--crops", 1, "--json"]
     assert "1 of the 1 videos of the split test" in fails(evaluate.main, *arguments)
     assert json.loads(succeeds(evaluate.main, *arguments, "--split", "all"))["overlap_videos"] == 2
+
+
+def test_the_finetune_checkpoint_builds_its_backbone_and_predicts_the_same():
+    wave = torch.arange(2 * 3 * 32 * 32).view(1, 2, 3, 32, 32).div(40).sin()
+    scores = load(PINNED / "finetune.pt", device="cpu").network(
+        {"rgb": (127 * wave + 128).byte(), "flow": wave[:, :, :2]}
+    )
+    assert scores["class"].exp()[0].tolist() == pytest.approx([0.55440, 0.44560], abs=1e-4)
