@@ -88,7 +88,7 @@ def _two_stream_memory(shards: Path) -> str:
             peak = max(peak, _memory())
             time.sleep(0.02)
     loader.close()
-    return f"peak {(peak - idle) / 1e9:.2f} GB above idle, shared memory included (target: 1.5)"
+    return f"peak {(peak - idle) / 1e9:.2f} GB above idle, shared memory included"
 
 
 def scale(inputs: Inputs) -> Iterator[Row]:

@@ -1,7 +1,7 @@
 """What a transform knows about its batch, and its random draws."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +11,22 @@ from torch import Tensor
 
 from streamvid._kernels.transfer import upload
 from streamvid.sampling import generator
+
+
+class _Part(Mapping[str, Any]):
+    """Some rows of each value, taken when it is asked for."""
+
+    def __init__(self, whole: Mapping[str, Any], rows: slice) -> None:
+        self._whole, self._rows = whole, rows
+
+    def __getitem__(self, name: str) -> Any:
+        return self._whole[name][self._rows]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._whole)
+
+    def __len__(self) -> int:
+        return len(self._whole)
 
 
 @dataclass(frozen=True)
@@ -47,7 +63,10 @@ class Context:
 
     def part(self, rows: slice = slice(None), *, purpose: str) -> "Context":
         """For some of the clips, with draws of its own."""
-        return replace(self, samples=self.samples[rows], keys=self.keys[rows], views=self.views[rows], purpose=purpose)
+        some: dict[str, Any] = {name: getattr(self, name)[rows] for name in ("samples", "keys", "views")}
+        if len(some["samples"]) < len(self.samples):
+            some |= {"labels": _Part(self.labels, rows), "fields": _Part(self.fields, rows)}
+        return replace(self, purpose=purpose, **some)
 
     @functools.cached_property
     def generators(self) -> list[np.random.Generator]:

@@ -347,3 +347,11 @@ next(iter(sv.Loader(sv.Dataset({str(shards)!r}), sv.Clip(2), transforms=steps, w
 assert not {{"kornia", "torchvision"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_function_within_a_choice_sees_its_own_clips_labels(data):
+    def stamp(clips, ctx):
+        return torch.zeros_like(clips) + ctx.labels["class"].byte().view(-1, 1, 1, 1, 1)
+
+    batch = first_batch(data.select([0, 23, 12, 1, 22, 13]), v2.RandomApply([stamp], p=1))
+    assert batch["rgb"].flatten(1)[:, 0].tolist() == batch.labels["class"].tolist()
