@@ -162,6 +162,7 @@ class Pipeline:
             functools.partial(self._finish, ctx),
             np.array([samplers[item.view // copies].at for item in group.items]) if len(samplers) > 1 else None,
             [item.sounds for item in group.items],
+            copies,
         )
 
     def run(self, group: Group, ctx: Context) -> tuple[dict[str, Tensor], Tensor]:

@@ -117,10 +117,11 @@ class EgoChunks(Output):
     def _stabilised(self, scene: Scene) -> tuple[Frames, dict[str, Tensor]]:
         def compute() -> tuple[Frames, dict[str, Tensor]]:
             assert scene.uncropped is not None
+            copies = 1 if scene.ctx.shuffle else scene.copies
             if not suits_threads(pixels := scene.uncropped.pixels, self.features):
-                return self._stabilise(scene, slice(None))
+                return self._stabilise(scene, slice(0, len(pixels) // copies), copies)
             # A few samples at a time, so that copies of whole frames stay small, and threads share all the work.
-            parts = in_threads(lambda rows: self._stabilise(scene, rows), len(pixels), max_items=4)
+            parts = in_threads(lambda part: self._stabilise(scene, part, copies), len(pixels) // copies, max_items=4)
             frames, extras = zip(*parts, strict=True)
             joined = {name: torch.cat([getattr(part, name) for part in frames]) for name in ("pixels", "mask")}
             return (
@@ -130,8 +131,10 @@ class EgoChunks(Output):
 
         return scene.once((self, "stabilised"), compute)
 
-    def _stabilise(self, scene: Scene, rows: slice) -> tuple[Frames, dict[str, Tensor]]:
+    def _stabilise(self, scene: Scene, part: slice, copies: int) -> tuple[Frames, dict[str, Tensor]]:
+        """`part` counts runs of `copies` clips, which differ only in their crops and so share their camera's motion."""
         assert scene.uncropped is not None and scene.crops is not None
+        rows = slice(part.start * copies, part.stop * copies, copies)
         whole, device = dataclasses.replace(scene.uncropped, pixels=scene.uncropped.pixels[rows]), scene.ctx.device
         old, numbers = whole.layout, upload(scene.frame_numbers[rows], device)
         at = self.at if scene.at is None else upload(scene.at[rows, None], device, torch.float32)
@@ -147,11 +150,15 @@ class EgoChunks(Output):
         matrices, ok = self._onto_reference(clips, int(sampled[self.length // 2]))
 
         held, moves = (values.reshape(len(slots), -1, *values.shape[2:]) for values in (clips, matrices))
-        pixels, mask = _cropped(held, moves, scene.crops[rows], scene.crop_size)
+        crops = scene.crops[rows.start : rows.stop]
+        views = [_cropped(held, moves, crops[copy::copies], scene.crop_size) for copy in range(copies)]
+        pixels, mask = (torch.stack(own, 1).flatten(0, 1) if copies > 1 else own[0] for own in zip(*views, strict=True))
         for name, values in {"homographies": matrices, "ok": ok}.items():
             values = values if len(sampled) == ok.shape[1] else values[:, upload(sampled, device)]
             extras[name] = values.unflatten(0, (-1, self.chunks))
         extras["frame_indices"] = numbers.gather(1, chosen.flatten(1)).view_as(chosen)
+        if copies > 1:
+            extras = {name: values.repeat_interleave(copies, 0) for name, values in extras.items()}
         return Frames(pixels, layout, (self.chunks, self.length), mask), extras
 
     def _choose(

@@ -117,6 +117,7 @@ class Scene:
     finish: Callable[[Tensor], Tensor]  # Applies those that are for RGB outputs alone.
     at: NDArray[np.float64] | None = None  # (B,): each clip's place in time, if the sampler has views.
     sounds: Sequence[Mapping[int, Sound]] = ()  # Each clip's, by sample rate.
+    copies: int = 1  # How many clips in a row are views of the same frames.
     _results: dict[Hashable, Any] = field(default_factory=dict)
 
     def once(self, key: Hashable, compute: Callable[[], Result]) -> Result:

@@ -50,9 +50,10 @@ def test_flow_dynamic_images_and_chunks_work_on_views(data):
     def outputs(at):
         return {"flow": T.Flow(), "rank": T.RankPool(3), "chunks": T.EgoChunks(2, 3, at=at)}
 
-    batch = first(data, sv.Bursts(5, 3, views=2), transforms=[T.CenterCrop(40)], outputs=outputs(0.5), workers=2)
-    for view, at in enumerate((0.25, 0.75)):
-        alone = first(data, sv.Bursts(5, 3, at=at), transforms=[T.CenterCrop(40)], outputs=outputs(at))
+    batch = first(data, sv.Bursts(5, 3, views=2), transforms=[T.ThreeCrop(40)], outputs=outputs(0.5), workers=2)
+    for view in range(6):
+        at, crop = (0.25, 0.75)[view // 3], T.FixedCrop(40, view % 3 / 2)
+        alone = first(data, sv.Bursts(5, 3, at=at), transforms=[crop], outputs=outputs(at))
         assert all(torch.equal(values, batch[name][:, view]) for name, values in alone.outputs.items())
 
 
