@@ -1,5 +1,6 @@
 """Dividing videos among jobs, and among a job's processes."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
@@ -9,10 +10,17 @@ from typing import TypeVar
 from tqdm import tqdm
 
 from streamvid.errors import InputError, StreamvidError, require_type, require_whole
+from streamvid.shards import Location
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _IN_FLIGHT = 512
+
+
+def video_key(location: Location, *method: object) -> str:
+    """It changes with the video's bytes, and with `method`. A packed video keeps it when shards move."""
+    stored = (location.json, location.table) if location.table else location.file.key(location.video_offset)
+    return hashlib.sha256(ascii((location.source, stored, *method)).encode()).hexdigest()[:32]
 
 
 def share_of(part: tuple[int, int] | None) -> tuple[int, int]:

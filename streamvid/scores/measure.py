@@ -10,6 +10,7 @@ import numpy as np
 from torch.nn.functional import avg_pool2d
 
 from streamvid.scores import camera
+from streamvid.scores.light import is_only_light
 from streamvid.scores.reading import Frames, Pixels
 from streamvid.scores.shake import Shake
 from streamvid.scores.shots import Frame, distinct, with_cuts
@@ -45,12 +46,18 @@ class _Steps:
         self._frames = frames
         self.seconds, self.cut_seconds = 0.0, list[float]()
 
+    def _step(self, first: Frame, second: Frame) -> Iterator[tuple[Frame, Frame]]:
+        if is_only_light(first.pixels, second.pixels):
+            self.seconds -= second.seconds - first.until
+        else:
+            yield first, second
+
     def _end_shot(self, start: Frame, anchor: Frame, last: Frame) -> Iterator[tuple[Frame, Frame]]:
         # Repeats of the last frame are time spent standing still, unless the shot's frames were all held so long.
         usual = (last.seconds - start.seconds) / max(last.number - start.number, 1)
         self.seconds += (last.until if last.until - last.seconds > 1.5 * usual else last.seconds) - start.seconds
         if last is not anchor:
-            yield anchor, last
+            yield from self._step(anchor, last)
 
     def __iter__(self) -> Iterator[tuple[Frame, Frame]]:
         frames = iter(self._frames)
@@ -64,7 +71,7 @@ class _Steps:
                 if frame.is_cut:
                     self.cut_seconds.append(frame.seconds)
             elif _tick(frame) > _tick(anchor):
-                yield anchor, frame
+                yield from self._step(anchor, frame)
                 anchor = frame
             last = frame
         yield from self._end_shot(start, anchor, last)

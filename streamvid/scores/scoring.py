@@ -1,7 +1,6 @@
 """Scoring every video of a dataset."""
 
 import functools
-import hashlib
 import os
 from collections.abc import Container, Iterable, Iterator
 from concurrent.futures import Executor
@@ -15,13 +14,13 @@ from streamvid.data.dataset import Dataset
 from streamvid.data.matching import recording_times
 from streamvid.data.rows import WHOLE
 from streamvid.errors import ShardError, StorageError, VideoError, require_type
-from streamvid.scores.jobs import each_result, share_of
+from streamvid.scores.jobs import each_result, share_of, video_key
 from streamvid.scores.measure import measure
 from streamvid.scores.table import Row, Table
 from streamvid.shards import Location
 from streamvid.storage import Patterns
 
-_METHOD = 1  # Raised when the scores change, so that rows that were kept are measured again.
+_METHOD = 2  # Raised when the scores change, so that rows that were kept are measured again.
 
 
 class Report(NamedTuple):
@@ -30,12 +29,6 @@ class Report(NamedTuple):
     rows: list[Row]  # In the dataset's order: of all videos or, while some are waiting, of this part's.
     waiting: int  # Videos that other parts have yet to score.
     resumed: int  # Videos of this part whose rows an earlier run left.
-
-
-def _key(location: Location, span: slice, tone_map: bool) -> str:
-    """It changes with the video's bytes, and with how they are measured. A packed video keeps it when shards move."""
-    stored = (location.json, location.table) if location.table else location.file.key(location.video_offset)
-    return hashlib.sha256(ascii((location.source, stored, span, tone_map, _METHOD)).encode()).hexdigest()[:32]
 
 
 def _rows(job: tuple[Location, list[slice]], tone_map: bool) -> list[Row]:
@@ -110,7 +103,8 @@ def score(
     numbers, paths, by_video = dict[str, int](), set[str](), dict[int, list[str]]()
     for number, video in enumerate(data.rows.ids.tolist()):
         location = data.location(number)
-        if numbers.setdefault(key := _key(location, data.span(number), data.tone_map), number) == number:
+        key = video_key(location, data.span(number), data.tone_map, _METHOD)
+        if numbers.setdefault(key, number) == number:
             by_video.setdefault(video, []).append(key)
         paths.add(location.source)
     keys, own_videos, times = list(numbers), list(by_video.values())[own::parts], _times(data)

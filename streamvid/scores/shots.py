@@ -18,7 +18,9 @@ from streamvid.scores.reading import Pixels
 
 # A change is the mean absolute difference of two small frames, in levels.
 _NO_CHANGE = 0.1
-_REPEAT_SHARE = 0.2  # Of the changes before it. A repeated frame still differs by the codec's noise.
+_REPEAT_SHARE = 0.2  # Of the changes around it. A repeated frame still differs by the codec's noise.
+_AHEAD_SECONDS, _AHEAD_FRAMES = 0.5, 32  # How far the next change is looked for.
+_FIRST_CHANGE = 10.0  # Stands for the change into the first frame, whose repeats are noisy too.
 _AROUND = 3  # Frames each way that a change is compared with.
 _LEAST_JUMP, _JUMP_RATIO = 4.0, 1.4  # A cut's change is over the first, plus this times the median around it.
 _LEAST_MISMATCH = 0.4
@@ -49,18 +51,33 @@ def _change(a: Any, b: Any) -> float:
     return simd.total(sums) / a.size
 
 
+def _with_changes(frames: Iterable[tuple[float, Pixels]]) -> Iterator[tuple[float, Pixels, float, float]]:
+    """Each frame with its change from the one before, and the largest such change that soon follows."""
+    waiting, changes = deque[tuple[float, Pixels]](), deque[float]()
+    for seconds, pixels in frames:
+        changes.append(_change(waiting[-1][1], pixels) if waiting else 0.0)
+        waiting.append((seconds, pixels))
+        while seconds - waiting[0][0] > _AHEAD_SECONDS or len(waiting) > _AHEAD_FRAMES:
+            yield *waiting.popleft(), changes.popleft(), max(changes)
+    while waiting:
+        yield *waiting.popleft(), changes.popleft(), max(changes, default=0.0)
+
+
 def distinct(frames: Iterable[tuple[float, Pixels]]) -> Iterator[Frame]:
     """Each is compared with the last that was kept, so that slow motion adds up until it shows."""
-    kept, least = None, _NO_CHANGE
-    for seconds, pixels in frames:
+    kept, is_next, earlier = None, True, (0.0, _FIRST_CHANGE)
+    for seconds, pixels, step, coming in _with_changes(frames):
         if kept is None:
             kept = Frame(0, seconds, seconds, pixels, 0.0)
-        elif (change := _change(kept.pixels, pixels)) <= least:
-            kept.until = seconds
-        else:
+            continue
+        change = step if is_next else _change(kept.pixels, pixels)
+        # The middle of three, so that neither a cut nor a repeat that was kept sets the measure.
+        is_next = change > max(_NO_CHANGE, _REPEAT_SHARE * sorted((*earlier, coming))[1])
+        if is_next:
             yield kept
-            least = max(_NO_CHANGE, _REPEAT_SHARE * min(change, kept.change or _NO_CHANGE))
-            kept = Frame(kept.number + 1, seconds, seconds, pixels, change)
+            kept, earlier = Frame(kept.number + 1, seconds, seconds, pixels, change), (earlier[1], change)
+        else:
+            kept.until = seconds
     if kept is not None:
         yield kept
 
@@ -87,7 +104,7 @@ def _judge(window: deque[Frame | None]) -> Frame | None:
         return frame
     around = [other.change for other in window if other and other is not frame and other.number]
     # Next to a frame that is held, as in a slide show, the change is none, and those of other cuts say nothing.
-    held = before.until - before.seconds > _SHORTEST_SHOT
+    held = frame.seconds - before.seconds > _SHORTEST_SHOT
     usual = statistics.median_low(around) if around and not held else 0.0
     if frame.change < _LEAST_JUMP + _JUMP_RATIO * usual:
         return frame

@@ -181,6 +181,28 @@ def test_flow_writes_denseflows_files(folder, tmp_path, options, level):
     assert "not empty" in fails(main, "flow", folder, "--out", folder)
 
 
+def test_flow_goes_on_after_videos_are_mended_added_changed_and_removed(tmp_path):
+    def put(name, count):
+        (path := tmp_path / name).parent.mkdir(exist_ok=True)
+        videos.write(path, [videos.scene(32, 32, number) for number in range(count)], "mpeg4")
+
+    def pairs():
+        return {path.name: len(list(path.iterdir())) // 2 for path in (tmp_path / "flow").glob("[!.]*")}
+
+    for name, count in ("in/a.mp4", 2), ("in/b.mp4", 3), ("in/gone.mp4", 2), ("other/a.mp4", 7):
+        put(name, count)
+    (tmp_path / "in/bad.mp4").write_bytes(b"no video")
+    options = "--out", tmp_path / "flow", "--workers", 1
+    succeeds(main, "flow", tmp_path / "in", *options)
+    (tmp_path / "in/gone.mp4").unlink()
+    for name, count in ("in/bad.mp4", 4), ("in/a.avi", 5), ("in/b.mp4", 6):
+        put(name, count)
+    assert "1 were there" in succeeds(main, "flow", tmp_path / "in", *options)
+    assert "4 were there" in succeeds(main, "flow", tmp_path / "in", *options)
+    assert "another video" in fails(main, "flow", tmp_path / "other", *options)
+    assert pairs() == {"a": 1, "a-0": 4, "b": 5, "bad": 3, "gone": 1}
+
+
 def test_frames_are_those_that_a_dataset_gives(real_data):
     for name in "phones/sample_rotate_and_reflect.mp4", "videos/video_90.mov", "videos/test_non_zero_start.mp4":
         data = sv.Dataset(real_data / name)
