@@ -33,12 +33,16 @@ def flow_sizes(inputs: Inputs) -> Iterator[Row]:
         yield Row(f"TV-L1, batch of {count} at {size[1]}x{size[0]}", rates["ours"], _PEER, rates[_PEER], 2)
 
 
-def _shifted(picture: Any, size: tuple[int, int], right: int, down: int, gain: float) -> tuple[Tensor, Tensor, Tensor]:
+def _shifted(picture: Any, size: tuple[int, int], right: int, down: int, gain: Any) -> tuple[Tensor, Tensor, Tensor]:
     """Two cuts from the picture's middle, and the flow between them."""
     image, (height, width) = torch.from_numpy(picture).permute(2, 0, 1)[None], size
     top, left = (image.shape[2] - height + down) // 2, (image.shape[3] - width + right) // 2
     first, second = (image[..., top - y :, left - x :][..., :height, :width] for x, y in [(0, 0), (right, down)])
-    return first, (second * float(gain)).round().clamp(0, 255).byte(), torch.tensor([right, down]).view(2, 1, 1)
+    return (
+        first,
+        (second * torch.as_tensor(gain).float()).round().clamp(0, 255).byte(),
+        torch.tensor([right, down]).view(2, 1, 1),
+    )
 
 
 def _errors(scenes: list[tuple[Tensor, Tensor, Tensor]], method: str) -> list[float]:
@@ -54,6 +58,8 @@ def flow_errors(inputs: Inputs) -> Iterator[Row]:
         "10% brighter, at 256x200": ((200, 256), 3, -2, 1.1),
         "10% darker, at 256x200": ((200, 256), 3, -2, 0.9),
         "10% brighter, at 112x112": ((112, 112), 3, -2, 1.1),
+        "A shade of 0 to 15% across, at 256x200": ((200, 256), 3, -2, torch.linspace(1, 0.85, 256)),
+        "A shade of 0 to 15% across, at 112x112": ((112, 112), 3, -2, torch.linspace(1, 0.85, 112)),
         "A shift of 45 px, at 200x200": ((200, 200), 45, 0, 1),
         "A shift of 96 px, at 333x240": ((240, 333), -96, 10, 1),
         "A cut to black, at 256x200": ((200, 256), 0, 0, 0),

@@ -19,13 +19,14 @@ from streamvid.scores.reading import Pixels
 # A change is the mean absolute difference of two small frames, in levels.
 _NO_CHANGE = 0.1
 _REPEAT_SHARE = 0.2  # Of the changes around it. A repeated frame still differs by the codec's noise.
-_AHEAD_SECONDS, _AHEAD_FRAMES = 0.5, 32  # How far the next change is looked for.
+_AHEAD = 16  # Frames in which the next change is looked for.
 _FIRST_CHANGE = 10.0  # Stands for the change into the first frame, whose repeats are noisy too.
 _AROUND = 3  # Frames each way that a change is compared with.
 _LEAST_JUMP, _JUMP_RATIO = 4.0, 1.4  # A cut's change is over the first, plus this times the median around it.
-_LEAST_MISMATCH = 0.4
+_LEAST_MISMATCH, _SLIDE_MISMATCH = 0.4, 0.5  # The second is for a change that does not stand out.
 _LIGHT_SHARE = 0.7  # A change that goes so much one way is one of light.
 _SHORTEST_SHOT = 0.25  # Seconds. Cuts that follow sooner are one transition.
+_HELD = 0.29  # Seconds. A video of 4 frames a second, however its times are rounded, is no slide show.
 _MATCHING = ops.TVL1(iterations=8, lambda_=0.2)  # Stiff, so that it cannot bend one scene into another.
 
 
@@ -57,7 +58,7 @@ def _with_changes(frames: Iterable[tuple[float, Pixels]]) -> Iterator[tuple[floa
     for seconds, pixels in frames:
         changes.append(_change(waiting[-1][1], pixels) if waiting else 0.0)
         waiting.append((seconds, pixels))
-        while seconds - waiting[0][0] > _AHEAD_SECONDS or len(waiting) > _AHEAD_FRAMES:
+        if len(waiting) > _AHEAD:
             yield *waiting.popleft(), changes.popleft(), max(changes)
     while waiting:
         yield *waiting.popleft(), changes.popleft(), max(changes, default=0.0)
@@ -103,12 +104,11 @@ def _judge(window: deque[Frame | None]) -> Frame | None:
     if before is None or frame is None or frame.change < _LEAST_JUMP:
         return frame
     around = [other.change for other in window if other and other is not frame and other.number]
-    # Next to a frame that is held, as in a slide show, the change is none, and those of other cuts say nothing.
-    held = frame.seconds - before.seconds > _SHORTEST_SHOT
-    usual = statistics.median_low(around) if around and not held else 0.0
-    if frame.change < _LEAST_JUMP + _JUMP_RATIO * usual:
+    stands_out = frame.change >= _LEAST_JUMP + _JUMP_RATIO * statistics.median_low(around or [0.0])
+    # After a frame that is shown for long, by repeats or by its own time, the changes around may be other slides'.
+    if not stands_out and frame.seconds - before.seconds <= _HELD:
         return frame
-    if _mismatch(before.pixels, frame.pixels) < _LEAST_MISMATCH:
+    if _mismatch(before.pixels, frame.pixels) < (_LEAST_MISMATCH if stands_out else _SLIDE_MISMATCH):
         # The same scene. But a strobe lights it unevenly, which can lead flow astray.
         frame.is_break = bool(abs(frame.pixels.mean() - before.pixels.mean()) > _LIGHT_SHARE * frame.change)
         return frame

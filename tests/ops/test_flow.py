@@ -36,6 +36,13 @@ def lit(frames, name):
     return LIGHTINGS[name](frames.float()).round().clamp(0, 255).byte()
 
 
+def shaded(size):
+    """A smooth picture with faint detail, and the same under a shade that deepens to the left."""
+    ramp = torch.linspace(0, 1, size[1])
+    first = 170 + 25 * ramp + 0.04 * shifted(size, 0, 0)[0][:, :1]
+    return first.round().byte(), (first * (0.85 + 0.15 * ramp.square())).round().byte()
+
+
 def error(flow, right, down):
     return oracles.endpoint_error(flow, torch.tensor([right, down]).view(2, 1, 1))
 
@@ -52,6 +59,13 @@ def test_recovers_a_known_translation(size, right, down):
 def test_a_change_of_light_is_not_motion(size, lighting):
     first, second = shifted(size, 3, -2)
     assert error(ops.tvl1(first, lit(second, lighting)), 3, -2) < 0.1
+
+
+@pytest.mark.parametrize("size", [(150, 200), (240, 320)])
+def test_shade_on_a_smooth_picture_is_not_motion(size):
+    flow = ops.tvl1(*shaded(size))
+    assert error(flow, 0, 0) < 0.3
+    assert (flow - eager_flow.tvl1(*shaded(size))).abs().mean() < 1e-3
 
 
 @pytest.mark.parametrize(
@@ -135,6 +149,13 @@ def test_cuda_kernels_equal_the_cpu(with_cuda_kernels, size):
     difference = (
         with_cuda_kernels(ops.tvl1, first, second, settings=settings) - ops.tvl1(first, second, settings=settings)
     ).abs()
+    assert difference.mean() < 1e-4 and difference.max() < 0.02
+
+
+def test_cuda_kernels_equal_the_cpu_under_shade(with_cuda_kernels):
+    moved = [frames[:, :1] for frames in shifted((128, 150), 30, -9)]
+    batch = [torch.cat(frames) for frames in zip(moved, shaded((128, 150)), strict=True)]
+    difference = (with_cuda_kernels(ops.tvl1, *batch) - ops.tvl1(*batch)).abs()
     assert difference.mean() < 1e-4 and difference.max() < 0.02
 
 

@@ -6,6 +6,7 @@ import pytest
 
 import streamvid as sv
 from streamvid.scores.measure import scores_of
+from streamvid.scores.shots import distinct
 from tests.support import videos
 from tests.support.filming import film
 
@@ -89,6 +90,32 @@ def test_cuts_are_timed_and_steps_across_them_count_for_nothing():
 def test_a_slide_show_has_cuts_and_no_motion():
     slides = [picture[:64, :80] for picture in (PICTURE, OTHER, 0 * OTHER, PICTURE) for _ in range(10)]
     assert scores_of(timed(slides)) == (0, 0, 0, 0, 0, 0, 0, 3, [0.4, 0.8, 1.2])
+
+
+@pytest.mark.parametrize("times", [(0, 2, 4, 6, 8), (0, 1, 2, 3, 4), (0, 0.5, 3, 3.5, 9)])
+def test_slides_of_one_frame_each_are_shots_and_a_slow_camera_is_not(times):
+    slides = (pixels for _, pixels in timed(videos.scene(64, 80, seed) for seed in range(5)))
+    assert scores_of(zip(times, slides, strict=True)) == (0, 0, 0, 0, 0, 0, 0, 4, list(times[1:]))
+    found = scores_of(timed(film(PICTURE, (64, 80), 1, 5, pan=0.1), 1))
+    assert found.cuts == 0 and found.pan == pytest.approx(0.1, rel=0.05)
+
+
+@pytest.mark.parametrize("times", [2, 5])
+def test_noisy_repeats_are_dropped_from_first_to_last(times):
+    frames, rng = np.stack(list(film(PICTURE, (64, 80), 12, 1, pan=0.3))), np.random.default_rng(0)
+    repeated = frames.repeat(times, 0)
+    noisy = (repeated + rng.normal(0, 0.6, repeated.shape)).round().clip(0, 255).astype(np.uint8)
+    assert [frame.seconds for frame in distinct(timed(noisy, times))] == list(range(12))
+
+
+@pytest.mark.parametrize(("level", "count"), [(0, 8), (0, 25), (0, 150), (255, 25)])
+def test_a_fade_is_no_motion_and_hides_none(tmp_path, level, count):
+    def faded(frames):
+        gains = np.interp(range(len(frames)), [0, count, count + 10, 2 * count + 10], [0, 1, 1, 0])
+        return [(f * gain + level * (1 - gain)).round().astype(np.uint8) for f, gain in zip(frames, gains, strict=True)]
+
+    assert of_file(tmp_path / "a.mp4", faded([PICTURE[:128, :160]] * (2 * count + 11)))[:7] == (0,) * 7
+    assert scores_of(timed(faded(shot(seconds=(2 * count + 11) / 25, pan=0.1)))).pan == pytest.approx(0.1, rel=0.1)
 
 
 def test_a_flash_a_change_of_exposure_and_a_sudden_swing_are_no_cuts():

@@ -89,6 +89,35 @@ def _calm(pair: Tensor, u: Tensor, exposure: tuple[Tensor, Tensor]) -> Tensor:
     return u * evidence.maximum((_mean(evidence) / 0.2 - 1).clamp(0, 1) * (speed / 0.03 - 1).clamp(0, 1))
 
 
+def _refine(
+    pair: Tensor,
+    u: Tensor,
+    exposure: tuple[Tensor, Tensor],
+    work: tuple[int, int, float],
+    *,
+    fits: bool,
+    filtered: bool,
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    warps, iterations, lambda_ = work
+    for _ in range(warps):
+        warped, inside = _warped(pair, u)
+        exposure = _fit(warped, inside, exposure) if fits else exposure
+        blend, residual = _exposed(warped, exposure)
+        mixed = torch.cat([blend, residual * inside], 1)
+        if filtered:
+            mixed = mixed - F.avg_pool2d(F.pad(mixed, (3, 3, 3, 3), mode="replicate"), 7, 1)
+        g = (8 * _step(mixed[:, :1], 1) - _step(mixed[:, :1], 2)) / 24 * inside
+        u = _solve(u, g, mixed[:, 1:], iterations, lambda_)
+    return u, exposure
+
+
+def _roughness(pair: Tensor, u: Tensor, exposure: tuple[Tensor, Tensor]) -> Tensor:
+    warped, inside = _warped(pair, u)
+    residual = _exposed(warped, exposure)[1]
+    steps = residual.diff(dim=3)[:, :, :-1].abs() + residual.diff(dim=2)[..., :-1].abs()
+    return _mean(steps, (inside[..., :-1, :-1] & inside[..., 1:, :-1] & inside[..., :-1, 1:]).float())
+
+
 def tvl1(first: Tensor, second: Tensor, *, warps: int = 1, iterations: int = 18) -> Tensor:
     pyramid = [torch.cat([_grey(first), _grey(second)], 1)]
     while min(pyramid[-1].shape[2:]) >= 15:
@@ -100,17 +129,13 @@ def tvl1(first: Tensor, second: Tensor, *, warps: int = 1, iterations: int = 18)
         coarsest, coarse = depth == len(pyramid) - 1, min(height, width) < 64
         if not coarsest:
             u = 2 * F.interpolate(u, scale_factor=2, mode="bilinear")[..., :height, :width]
-        for _ in range(warps + (4 if coarsest or depth > 2 else 1 if depth == 2 else 0)):
-            warped, inside = _warped(pair, u)
-            exposure = _fit(warped, inside, exposure) if coarse else exposure
-            blend, residual = _exposed(warped, exposure)
-            mixed = torch.cat([blend, residual * inside], 1)
-            if not coarse or depth <= 2:
-                mixed = mixed - F.avg_pool2d(F.pad(mixed, (3, 3, 3, 3), mode="replicate"), 7, 1)
-            g = (8 * _step(mixed[:, :1], 1) - _step(mixed[:, :1], 2)) / 24 * inside
-            u = _solve(
-                u, g, mixed[:, 1:], iterations * (2 if coarsest or depth else 1), 0.3 if coarsest or depth > 1 else 0.5
-            )
+        count = warps + (4 if coarsest or depth > 2 else 1 if depth == 2 else 0)
+        lambda_, filtered = 0.3 if coarsest or depth > 1 else 0.5, not coarse or depth <= 2
+        rival, steps = u * (not coarsest), iterations * (2 if coarsest or depth else 1)
+        u, exposure = _refine(pair, u, exposure, (count, steps, lambda_), fits=coarse, filtered=filtered)
+        if not filtered and min(first.shape[2:]) >= 128:
+            rival = _refine(pair, rival, exposure, (2, iterations, lambda_), fits=False, filtered=True)[0]
+            u = rival.where(_roughness(pair, rival, exposure) + 0.01 < 0.9 * _roughness(pair, u, exposure), u)
         if coarse and depth:
             u = _calm(pair, u, exposure)
     return u

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from streamvid.ops.flow import cpu_coarse, cpu_pyramid, cpu_solver
-from streamvid.ops.flow.rules import Calm, Level, Search
+from streamvid.ops.flow.rules import Calm, Choice, Level, Search
 
 Array = NDArray[np.float32]
 
@@ -48,6 +48,11 @@ def refine(pairs: Array, flow: Array, exposure: Array, level: Level) -> Array:
     """Improve `flow` on one level, and `exposure` in place."""
     cpu_solver.refine(pairs, flow, exposure, *level)
     return flow
+
+
+def choose(pairs: Array, flow: Array, exposure: Array, rival: Array, rule: Choice) -> None:
+    """Put the rival in the place of each pair's flow that it beats."""
+    cpu_coarse.choose(pairs, flow, exposure, rival, *rule)
 
 
 def calm(pairs: Array, flow: Array, exposure: Array, rule: Calm) -> None:

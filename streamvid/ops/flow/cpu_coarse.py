@@ -98,6 +98,37 @@ def fit_exposure(pairs: Any, flow: Any, exposure: Any, n: int, outlier: float) -
 
 
 @helper
+def _roughness(pairs: Any, flow: Any, exposure: Any, n: int, residual: Any, inside: Any) -> float:
+    height, width = pairs.shape[2:]
+    pitch = simd.padded(width) + LANES  # Nothing is inside past a row's end.
+    for y in range(height):
+        for x in range(0, width, LANES):
+            a, b, is_seen = matched(pairs, flow, n, x, y)
+            store(residual, y * pitch + x, b * exposure[n, 1] - a * exposure[n, 0])
+            store(inside, y * pitch + x, is_seen)
+    steps = weights = simd.splat(0)
+    for at in range(0, (height - 1) * pitch, LANES):
+        here, weight = load(residual, at), load(inside, at) * load(inside, at + 1) * load(inside, at + pitch)
+        right, down = load(residual, at + 1) - here, load(residual, at + pitch) - here
+        steps += weight * (maximum(right, 0 - right) + maximum(down, 0 - down))
+        weights += weight
+    return simd.total(steps) / max(simd.total(weights), 1.0)
+
+
+@kernel
+def choose(pairs: Any, flow: Any, exposure: Any, rival: Any, share: float, floor: float) -> None:
+    count, _, height, width = pairs.shape
+    size = height * (simd.padded(width) + LANES)
+    residual, inside = simd.scratch(size), simd.scratch(size)
+    for n in range(count):
+        own = _roughness(pairs, flow, exposure, n, residual, inside)
+        if _roughness(pairs, rival, exposure, n, residual, inside) + floor < share * own:
+            for i in range(0, 2 * height * width, LANES):
+                at, left = 2 * n * height * width + i, 2 * height * width - i
+                store_some(flow, at, load_some(rival, at, left), left)
+
+
+@helper
 def _weigh_evidence(pairs: Any, exposure: Any, n: int, flat: float, blend: Any, evidence: Any) -> None:
     height, width = pairs.shape[2:]
     pitch = simd.padded(width) + 2 * LANES

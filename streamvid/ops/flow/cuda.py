@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from streamvid.ops import cuda
-from streamvid.ops.flow.rules import Calm, Level, Search
+from streamvid.ops.flow.rules import Calm, Choice, Level, Search
 
 _TILE, _PATCH_WIDTH, _PATCH_HEIGHT = 64, 2, 4
 # A launch runs this many iterations on an image of several tiles. More would spend the tile on its halo.
@@ -77,6 +77,10 @@ def refine(pairs: Tensor, flow: Tensor, exposure: Tensor, level: Level) -> Tenso
         _per_pixel("median", 2 * count, height * width, flow, next_flow, height, width)
         flow, next_flow = next_flow, flow
     return flow
+
+
+def choose(pairs: Tensor, flow: Tensor, exposure: Tensor, rival: Tensor, rule: Choice) -> None:
+    _per_pair("choose", pairs, flow, exposure, rival, *rule)
 
 
 def calm(pairs: Tensor, flow: Tensor, exposure: Tensor, rule: Calm) -> None:

@@ -10,7 +10,7 @@ from streamvid._kernels.threads import in_chunks
 from streamvid.errors import require_above_zero, require_positive, require_type
 from streamvid.ops import checks, dispatch
 from streamvid.ops.flow import cpu, cuda
-from streamvid.ops.flow.rules import Calm, Level, Search
+from streamvid.ops.flow.rules import Calm, Choice, Level, Search
 
 _COARSEST_SIDE = 8
 # From the full size down: extra warps, and the factors of the iterations and of lambda. Each level costs a quarter of
@@ -20,8 +20,11 @@ _SEARCHED_SHARE, _SEARCHED_PIXELS = 0.35, 16
 # A level with a lesser short side is coarse. There a pair's gain and offset are fitted, and flat regions are calmed.
 _FINE_SIDE = 64
 # Local means go too, and with them shadows, vignettes and tone curves. Only coarse levels deeper than this keep them,
-# since there shading is all that shows large motion.
+# since there shading is all that shows large motion. But it may be the light's, so a brief rival solves without
+# them, from no shift, and wins if it matches the details better.
 _FILTERED_DEPTH = 2
+_RIVAL_WARPS, _CHOICE = 2, Choice(share=0.9, floor=0.01)
+_RIVAL_SIDE = 128  # On smaller frames it costs most and mends least.
 _RADIUS = 3
 _OUTLIER = 6.0  # Grey levels.
 _FLAT = 0.5  # Likewise.
@@ -71,7 +74,13 @@ def _solve(kernels: ModuleType, first: Tensor, second: Tensor, out: Tensor, sett
         work = int(settings.warps + extra_warps), int(settings.iterations * times)
         steps = float(weight * settings.lambda_ * settings.theta), float(settings.theta), float(settings.tau)
         lighting = _OUTLIER if coarse else 0.0, 0 if coarse and depth > _FILTERED_DEPTH else _RADIUS
-        flow = kernels.refine(pairs, flow, exposure, Level(*work, *lighting, *steps))
+        level = Level(*work, *lighting, *steps)
+        has_rival = not level.radius and min(first.shape[2:]) >= _RIVAL_SIDE
+        rival = flow * (0.0 if coarsest else 1.0) if has_rival else None  # A copy, on either device.
+        flow = kernels.refine(pairs, flow, exposure, level)
+        if rival is not None:
+            brief = Level(_RIVAL_WARPS, int(settings.iterations), 0.0, _RADIUS, *steps)
+            kernels.choose(pairs, flow, exposure, kernels.refine(pairs, rival, exposure, brief), _CHOICE)
         if coarse and depth:
             kernels.calm(pairs, flow, exposure, Calm(_FLAT, evidence=0.2, speed=0.03 * min(pairs.shape[2:])))
     kernels.finish(flow, out)
@@ -82,8 +91,8 @@ def tvl1(first: Tensor, second: Tensor, *, settings: TVL1 = TVL1()) -> Tensor:
     """Optical flow between uint8 frames (N, 1 or 3, H, W), as float32 (N, 2, H, W).
 
     The channels are x then y, in pixels: what is at p in `first` is at p + flow(p) in `second`. A change of
-    brightness is not taken for motion, and the view may shift by a third of the frame. Wide regions that are flat
-    in both frames have no flow, and neither has a cut to a blank frame.
+    light is not taken for motion where the picture has detail, and the view may shift by a third of the frame. Wide
+    regions that are flat in both frames have no flow, and neither has a cut to a blank frame.
 
     Raises:
         InputError: If the frames are not uint8, or differ in shape or device.

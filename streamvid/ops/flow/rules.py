@@ -31,6 +31,17 @@ class Calm(NamedTuple):
     speed: float  # Pixels.
 
 
+class Choice(NamedTuple):
+    """When a pair's flow gives way to a rival: if the rival's roughness plus `floor` is under `share` of its own.
+
+    Roughness is the mean of the residual's absolute steps to the right and down, where all three pixels stay in the
+    frame. Soft shading adds little to it.
+    """
+
+    share: float
+    floor: float  # Grey levels.
+
+
 class Level(NamedTuple):
     """The work on one level of the pyramid.
 

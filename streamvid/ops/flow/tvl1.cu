@@ -102,6 +102,35 @@ KERNEL expose(const float* pairs, const float* flow, float* exposure, int height
     e[2] = (m.b + *second) * e[1] - (m.a + *first) * e[0];
 }
 
+// Of one pair, by a whole block.
+DEVICE float roughness(const float* pair, const float* flow, const float* e, int height, int width) {
+    const int size = height * width;
+    float steps = 0.0f, weights = 0.0f;
+    for (int i = threadIdx.x; i < size - width; i += THREADS) {
+        if (i % width == width - 1) continue;
+        float residual[3], weight = 1.0f;
+        UNROLLED(k, 3) {
+            const int at = i + (k == 2 ? width : k);
+            const float x = at % width + flow[at], y = at / width + flow[size + at];
+            residual[k] = bilinear(pair + size, height, width, x, y) * e[1] - pair[at] * e[0];
+            weight *= seen(x, y, height, width);
+        }
+        steps += weight * (fabsf(residual[1] - residual[0]) + fabsf(residual[2] - residual[0])), weights += weight;
+    }
+    steps = reduce_block(steps, Sum());
+    return steps / fmaxf(reduce_block(weights, Sum()), 1.0f);
+}
+
+// A block takes one pair. `rules.Choice` has the rule.
+KERNEL choose(const float* pairs, float* flow, const float* exposure, int height, int width, const float* rival,
+              float share, float floor) {
+    const i64 n = blockIdx.x, at = 2 * n * height * width;
+    const float own = roughness(pairs + at, flow + at, exposure + 3 * n, height, width);
+    const float other = roughness(pairs + at, rival + at, exposure + 3 * n, height, width);
+    if (other + floor >= share * own) return;
+    for (int i = threadIdx.x; i < 2 * height * width; i += THREADS) flow[at + i] = rival[at + i];
+}
+
 DEVICE float evidence(const float* pair, const float* e, int height, int width, int i, float flat) {
     const int x = i % width, y = i / width, size = height * width;
     float gx = 0.0f, gy = 0.0f;
