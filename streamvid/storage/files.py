@@ -76,7 +76,7 @@ class Storage:
             status = Path(url).stat()
         except OSError as error:
             raise _failure(url, error) from None
-        return StoredFile(url, status.st_size, str(status.st_mtime_ns), self)
+        return StoredFile(url, status.st_size, str(status.st_mtime_ns), self, stated=str(status.st_mtime_ns))
 
     def open_tar(self, url: str) -> tuple["StoredFile", bytes]:
         """A tar from any source, decompressed if need be, and its first START_BYTES."""
@@ -93,6 +93,7 @@ class Storage:
         # apart even where the server does not.
         place = _place(url, versioned=bool(facts.version))
         file = StoredFile(url, facts.size or 0, key_of(facts.version, facts.start), self, place, limited=facts.limited)
+        file = replace(file, stated=facts.version)
         if facts.size == 0 or (facts.ranges and not archives.compression_of(facts.start)):
             return replace(file, fits=is_far(url) and self.pieces.can_hold(file.size, PIECE)), facts.start
         if facts.size is None and not facts.version:  # Only its content can tell whether it has changed.
@@ -183,6 +184,7 @@ class StoredFile:
     digest: str = ""  # Set if it is read from a whole copy in the cache. `size` is then the copy's.
     held: tuple[int, bytes] = field(default=(0, b""), repr=False)  # Bytes that were read ahead, and their offset.
     stored: bool = True  # False if `held` is all there is, and `url` only a name.
+    stated: str = ""  # The version that its source gave.
 
     @property
     def name(self) -> str:
@@ -193,6 +195,49 @@ class StoredFile:
     def is_remote(self) -> bool:
         return self.stored and is_far(self.url)
 
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether `url` is a path that is read as it lies."""
+        return self.stored and not self.digest and not is_far(self.url)
+
+    def handle(self) -> IO[bytes]:
+        """The open file, if it is on disk."""
+        try:
+            return open(self.url, "rb")  # noqa: PTH123  (Building a Path takes as long as a read.)
+        except OSError as error:
+            raise _failure(self.url, error) from None
+
+    def read_through(self, handle: IO[bytes], offset: int, size: int) -> bytes:
+        try:
+            handle.seek(offset)
+            return handle.read(min(size, self.size))
+        except OSError as error:
+            raise _failure(self.url, error) from None
+
+    def unchanged_status(self) -> os.stat_result:
+        """The status of a file on disk, or ShardError if it is no longer the one that was opened."""
+        try:
+            status = Path(self.url).stat()
+        except OSError as error:
+            raise _failure(self.url, error) from None
+        if (status.st_size, str(status.st_mtime_ns)) != (self.size, self.stated):
+            raise self._changed()
+        return status
+
+    def _changed(self) -> ShardError:
+        return ShardError(f"{self.name} has changed since it was opened. Open the dataset again.")
+
+    def require_unchanged(self, offset: int, size: int) -> None:
+        """After reading a range that has no checksum yet. A server that limits requests is not asked."""
+        if self.is_on_disk:
+            self.unchanged_status()
+        elif self.is_remote and self.stated and not self.digest:
+            remote = self.storage.remote(self.url)
+            if not (self.limited or remote.host.limits_requests) and remote.facts().version != self.stated:
+                for start in range(offset // PIECE * PIECE, offset + size, PIECE):
+                    self.storage.pieces.drop(self.key(start))
+                raise self._changed()
+
     def key(self, *parts: object) -> str:
         """A cache key that no other file shares, nor another version of this one."""
         place = self.place or (os.path.realpath(self.url) if self.stored else "")
@@ -202,13 +247,9 @@ class StoredFile:
         """Up to `size` bytes; fewer only where the file ends. With `fresh`, cached bytes are replaced."""
         if not self.stored:
             return self.held[1][offset : offset + size]
-        if not self.is_remote and not self.digest:
-            try:
-                with open(self.url, "rb") as file:  # noqa: PTH123  (Building a Path takes as long as the read.)
-                    file.seek(offset)
-                    return file.read(min(size, self.size))
-            except OSError as error:
-                raise _failure(self.url, error) from None
+        if self.is_on_disk:
+            with self.handle() as handle:
+                return self.read_through(handle, offset, size)
         stop = min(offset + size, self.size)
         if stop <= offset:
             return b""

@@ -22,11 +22,13 @@ from streamvid._kernels.simd.memory import (
     prefetch,
     scratch,
     store,
+    store_finite,
     store_floor,
     store_packed,
     store_some,
     stream,
     transpose,
+    unpack_byte,
 )
 from streamvid._kernels.simd.vector import (
     LANES,
@@ -82,6 +84,7 @@ __all__ = [
     "splat",
     "sqrt",
     "store",
+    "store_finite",
     "store_floor",
     "store_packed",
     "store_some",
@@ -89,4 +92,5 @@ __all__ = [
     "total",
     "transpose",
     "undeal",
+    "unpack_byte",
 ]
