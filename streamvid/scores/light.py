@@ -13,7 +13,7 @@ _LEAST_LIGHT = 0.4  # Likewise.
 
 @kernel
 def _parts(first: Any, second: Any) -> tuple[float, float]:
-    """How far the means and contrasts differ, and what is left of the fainter picture once the other is fitted to it."""
+    """How far the means and contrasts differ, and what is left of the fainter picture after a fit of the other."""
     size = first.size // 3
     a = b = aa = bb = ab = simd.splat(0)
     for i in range(0, size, simd.LANES):

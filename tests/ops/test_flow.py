@@ -39,7 +39,7 @@ def lit(frames, name):
 def shaded(size):
     """A smooth picture with faint detail, and the same under a shade that deepens to the left."""
     ramp = torch.linspace(0, 1, size[1])
-    first = 170 + 25 * ramp + 0.04 * shifted(size, 0, 0)[0][:, :1]
+    first = 170 + 25 * ramp + 0.08 * shifted(size, 0, 0)[0][:, :1]
     return first.round().byte(), (first * (0.85 + 0.15 * ramp.square())).round().byte()
 
 
@@ -64,7 +64,7 @@ def test_a_change_of_light_is_not_motion(size, lighting):
 @pytest.mark.parametrize("size", [(150, 200), (240, 320)])
 def test_shade_on_a_smooth_picture_is_not_motion(size):
     flow = ops.tvl1(*shaded(size))
-    assert error(flow, 0, 0) < 0.3
+    assert error(flow, 0, 0) < 0.15
     assert (flow - eager_flow.tvl1(*shaded(size))).abs().mean() < 1e-3
 
 
@@ -153,8 +153,8 @@ def test_cuda_kernels_equal_the_cpu(with_cuda_kernels, size):
 
 
 def test_cuda_kernels_equal_the_cpu_under_shade(with_cuda_kernels):
-    moved = [frames[:, :1] for frames in shifted((128, 150), 30, -9)]
-    batch = [torch.cat(frames) for frames in zip(moved, shaded((128, 150)), strict=True)]
+    moved = [frames[:, :1] for frames in shifted((150, 200), 30, -9)]
+    batch = [torch.cat(frames) for frames in zip(moved, shaded((150, 200)), strict=True)]
     difference = (with_cuda_kernels(ops.tvl1, *batch) - ops.tvl1(*batch)).abs()
     assert difference.mean() < 1e-4 and difference.max() < 0.02
 

@@ -24,7 +24,7 @@ _FINE_SIDE = 64
 # them, from no shift, and wins if it matches the details better.
 _FILTERED_DEPTH = 2
 _RIVAL_WARPS, _CHOICE = 2, Choice(share=0.9, floor=0.01)
-_RIVAL_SIDE = 128  # On smaller frames it costs most and mends least.
+_RIVAL_SIDE = 144  # On smaller frames it costs most and mends least.
 _RADIUS = 3
 _OUTLIER = 6.0  # Grey levels.
 _FLAT = 0.5  # Likewise.
