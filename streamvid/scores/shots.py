@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 
@@ -85,6 +84,8 @@ def distinct(frames: Iterable[tuple[float, Pixels]]) -> Iterator[Frame]:
 
 def _mismatch(first: Pixels, second: Pixels) -> float:
     """How unlike two frames' details are once their motion is undone: 0 if equal, and near 1 if unrelated."""
+    import cv2  # Importing it changes the environment, so only scoring does.
+
     flow = ops.tvl1(torch.from_numpy(first[None]), torch.from_numpy(second[None]), settings=_MATCHING)[0].numpy()
     height, width = flow.shape[1:]
     x, y = flow[0] + np.arange(width, dtype=np.float32), flow[1] + np.arange(height, dtype=np.float32)[:, None]

@@ -1,6 +1,8 @@
 """Videos that the tests make themselves, and the decode that they compare with."""
 
+import contextlib
 import itertools
+import os
 from fractions import Fraction
 
 import av
@@ -73,6 +75,17 @@ def read_number(frame):
     return sum(int(frame[1, height // 14, int((bit + 0.5) * width / BITS)] > 125) << bit for bit in range(BITS))
 
 
+@contextlib.contextmanager
+def _ordinary_priority():
+    """Run as root, SVT-AV1 makes its caller a real-time thread, which then starves every other process."""
+    try:
+        yield
+    finally:
+        if hasattr(os, "sched_getscheduler") and os.sched_getscheduler(0) in (os.SCHED_FIFO, os.SCHED_RR):
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
+@_ordinary_priority()
 def write(
     path, frames, codec="libx264", *, fps=25, pts=None, pix_fmt="yuv420p", setup=None, mux=None, flag=None, **options
 ):
