@@ -11,7 +11,7 @@ test: .venv/installed-dev .venv/cupy
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 bench: .venv/installed-bench .venv/cupy
 	$(BIN)/python -m benchmarks

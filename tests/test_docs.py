@@ -50,7 +50,7 @@ def test_the_docstrings_examples_run(project, monkeypatch, name):
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     for test in doctest.DocTestFinder().find(PUBLIC[name], name, globs=names):
         runner.run(test)
-    assert not runner.failures
+    assert not runner.failures and ">>>" in PUBLIC[name].__doc__
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -16,7 +16,7 @@ def _parser() -> cli.Parser:
         nargs="?",
         type=Path,
         metavar="CHECKPOINT",
-        help="best.pt, last.pt, or a run's folder for its best.pt; or pass --backbone",
+        help="best.pt, last.pt, or a run's folder for its best.pt (default: the bare --backbone)",
     )
     shared.add_stream(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for the features")

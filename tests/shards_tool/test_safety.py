@@ -141,7 +141,8 @@ def test_too_many_frames_are_refused_before_any_is_decoded(tmp_path, monkeypatch
     monkeypatch.setattr(container, "MAX_PACKETS", 30)
     with path.open("rb") as file:
         assert len(scan(file)) == 30
-        monkeypatch.setattr(container, "MAX_PACKETS", 29)
+        for module in "container", "headers.proof", "headers.packets":
+            monkeypatch.setattr(f"streamvid.video.{module}.MAX_PACKETS", 29)
         monkeypatch.delattr("streamvid.video.scanner._Pass")
         with pytest.raises(sv.VideoError, match="more than 29 frames"):
             scan(file)

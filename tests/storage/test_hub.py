@@ -48,7 +48,7 @@ def test_ten_thousand_shuffled_samples_stay_within_the_quotas(hub, tmp_path, mon
     with sv.ShardWriter(tmp_path / "one") as writer:
         writer.write(video)
     table = open_stored(sv.Dataset(writer.pattern).location(0))[1]
-    monkeypatch.setattr("streamvid.data.writer.scan", lambda _: table)  # Or packing would take most of the time.
+    monkeypatch.setattr("streamvid.shards.preparing.scan", lambda _: table)  # Or packing would take most of the time.
     with sv.ShardWriter(tmp_path / "many", shard_bytes=20 << 20) as writer:
         for _ in range(10_000):
             writer.write(video)

@@ -98,7 +98,9 @@ def tvl1(first: Tensor, second: Tensor, *, settings: TVL1 = TVL1()) -> Tensor:
         InputError: If the frames are not uint8, or differ in shape or device.
 
     Example:
-        >>> flow = ops.tvl1(clip[:-1], clip[1:])  # From each frame of (T, 3, H, W) to the next.
+        >>> clip = sv.Dataset("shards")[0].read([0, 1, 2])
+        >>> ops.tvl1(clip[:-1], clip[1:]).shape  # From each frame to the next.
+        torch.Size([2, 2, 48, 64])
     """
     checks.check_frame_pairs(first, second)
     require_type(TVL1, "a TVL1", settings=settings)
