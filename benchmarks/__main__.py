@@ -6,6 +6,7 @@ import functools
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from benchmarks import (
     kernels,
     learning,
     loading,
+    measure,
     report,
     scale,
     scores,
@@ -80,6 +82,8 @@ def _run(options: argparse.Namespace) -> None:
         inputs = Inputs(options.data, Path(scratch))
         for name, suite in chosen.items():
             rows = []
+            is_in_process = suite in ON_ONE_CORE and suite not in (loading.two_cores, sources.remote)
+            measure.clock = time.process_time if is_in_process else time.perf_counter
             with cores(1) if suite in ON_ONE_CORE else contextlib.nullcontext():
                 for row in suite(inputs):
                     print(report.line(row), flush=True)

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 _ROUNDS = 5
 _MIN_SECONDS = 0.15  # A quicker call is repeated within its round.
+clock: Callable[[], float] = time.perf_counter
 
 
 class Rate(NamedTuple):
@@ -37,11 +38,11 @@ class Row:
 
 
 def seconds(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
+    began = clock()
     work()
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    return time.perf_counter() - began
+    return clock() - began
 
 
 def _repeats(work: Callable[[], object]) -> int:
