@@ -133,3 +133,10 @@ def test_the_chunks_network_exports_with_its_head_called_class(data, tmp_path):
     loaded = train.load(tmp_path / "chunks.pt", device="cpu")
     outputs = next(iter(loaded.loader(data, batch_size=3))).outputs
     torch.testing.assert_close(loaded.export(data).module()(outputs), loaded.network(outputs))
+
+
+def test_every_row_is_predicted_once_whatever_its_weight(finetuned, motions):
+    model, data = train.load(finetuned, device="cpu"), sv.Dataset(motions / "shards").select([0, 30, 60])
+    plain = model.predict(data)["class"]
+    for drawn in data.weighted([0, 1, 9], size=2), sv.mix([data.select([0, 1]), data.select([2])], shares=[1, 99]):
+        torch.testing.assert_close(model.predict(drawn)["class"], plain)

@@ -4,7 +4,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -78,6 +78,8 @@ class Recipe(ABC):
 
     def loader(self, data: sv.Dataset, view: TestView | None, **options: Any) -> sv.Loader:
         pipeline: dict[str, Any] = {"size": self.size} | self.pipeline(view)
+        if view and data.rows.weights is not None:  # Weights are for training. A test looks at every row once.
+            data = data.with_rows(replace(data.rows, weights=None, size=None), data.split)
         if view and view.clips > 1:
             pipeline["sampler"] = copy.copy(pipeline["sampler"])
             object.__setattr__(pipeline["sampler"], "views", view.clips)  # Ours are frozen.
