@@ -1,9 +1,11 @@
 import json
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
 
+import streamvid as sv
 from tests.support import videos
 from tests.support.commands import fails, succeeds
 from train import predict, synthetic
@@ -34,7 +36,7 @@ def test_the_timeline_changes_at_the_joins(finetuned, joined, tmp_path):
 
 def test_a_moment_belongs_to_the_nearest_window():
     starts, first = np.array([0, 1, 2, 2.5]), np.array([0.9, 0.7, 0.2, 0.6])
-    line = Timeline("", starts, starts + 2, np.column_stack([first, 1 - first]), ["a", "b"])
+    line = Timeline("", starts, starts + 2, np.column_stack([first, 1 - first]), ["a", "b"], 2)
     assert line.segments() == [(0, 2.5, "a", pytest.approx(0.8)), (2.5, 3.25, "b", 0.8), (3.25, 4.5, "a", 0.6)]
     assert [clock(seconds) for seconds in (0, 59.96, 3723.44)] == ["00:00.0", "01:00.0", "1:02:03.4"]
 
@@ -58,3 +60,20 @@ def test_mistakes_are_named(finetuned, joined, tmp_path):
     assert "--hop needs --window" in fails(predict.main, finetuned, joined, "--hop", 1)
     assert "needs --window" in fails(predict.main, finetuned, joined, "--plot", tmp_path / "t.png")
     assert "which it did not write" in fails(predict.main, finetuned, joined, "--window", 1, "--plot", joined)
+
+
+@pytest.mark.parametrize("held", [0, 29, 30, 45])
+@pytest.mark.parametrize(("window", "hop"), [(1, 0.5), (1, 1), (0.7, 0.2)])
+def test_a_held_frame_does_not_move_the_change(tmp_path, held, window, hop):
+    ticks = np.arange(60) + 900 * (np.arange(60) > held)  # The class changes at frame 30.
+    with av.open(tmp_path / "held.mkv", "w") as file:
+        stream = file.add_stream("ffv1", 25, width=16, height=16)
+        for tick in ticks.tolist():
+            frame = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8))
+            frame.pts = tick
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    data = sv.Dataset.of_files([tmp_path / "held.mkv"]).windows(window, hop, unit="seconds")
+    later = np.array([(np.arange(*span) >= 30).mean() for span in data.rows.spans])
+    line = Timeline("", data.column("start"), data.column("end"), np.c_[1 - later, later], ["a", "b"], window)
+    assert [one.start for one in line.segments()] == pytest.approx([0, ticks[30] / 25], abs=window)

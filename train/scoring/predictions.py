@@ -77,7 +77,9 @@ def predict(options: argparse.Namespace) -> None:
         for file, count in zip(files, counts, strict=True):
             rows = slice(first, first := first + count)
             lines.append(
-                line := timeline.Timeline(file, starts[rows], ends[rows], found[heads[-1]][rows].numpy(), names)
+                line := timeline.Timeline(
+                    file, starts[rows], ends[rows], found[heads[-1]][rows].numpy(), names, options.window
+                )
             )
             spans = zip(line.starts.tolist(), line.ends.tolist(), guesses[rows], strict=True)
             windows = [{"start": start, "end": end, **guess} for start, end, guess in spans]

@@ -39,15 +39,18 @@ class Timeline:
     ends: NDArray[np.float64]
     probabilities: NDArray[np.float32]  # (windows, classes)
     names: Sequence[str]
+    window: float  # The seconds that were asked for. One that ends on a held frame lasts longer.
 
     @property
-    def centres(self) -> NDArray[np.float64]:
-        return (self.starts + self.ends) / 2
+    def edges(self) -> NDArray[np.float64]:
+        """Around the time that each window speaks for: the moments that it covers, and whose nearest centre is its."""
+        centres = self.starts + np.minimum(self.ends - self.starts, self.window) / 2
+        shared = np.sort([self.starts[1:], self.ends[:-1]], axis=0)  # What neighbours both cover, or their gap.
+        return np.r_[self.starts[0], ((centres[:-1] + centres[1:]) / 2).clip(*shared), self.ends[-1]]
 
     def segments(self) -> list[Segment]:
-        """Runs of windows with one likeliest class. A moment belongs to the window whose centre is nearest."""
-        best, centres = self.probabilities.argmax(1), self.centres
-        edges = [self.starts[0], *((centres[:-1] + centres[1:]) / 2), self.ends[-1]]
+        """Runs of windows with one likeliest class."""
+        best, edges = self.probabilities.argmax(1), self.edges
         changes = [0, *(np.flatnonzero(np.diff(best)) + 1), len(best)]
         return [
             Segment(
@@ -74,10 +77,8 @@ def _draw_one(line: Timeline, colours: dict[str, str], stills: Any, band: Any, c
         axes.set(xlim=span, ylim=(0, 1))
         axes.axis("off")
     shown = [name for name in dict.fromkeys(one.name for one in segments) if name in colours]
-    drawn = [
-        curves.plot(line.centres, line.probabilities[:, line.names.index(name)], ".-", ms=3, color=colours[name])[0]
-        for name in shown
-    ]
+    times, heights = line.edges.repeat(2)[1:-1], line.probabilities.repeat(2, 0)
+    drawn = [curves.plot(times, heights[:, line.names.index(name)], color=colours[name])[0] for name in shown]
     labels = [f" {printable(name)[:_MAX_LETTERS]}" for name in shown]
     for text in curves.legend(drawn, labels, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8).get_texts():
         text.set_parse_math(False)
