@@ -8,6 +8,7 @@ import torch
 
 from tests.support.commands import fails, succeeds
 from train import evaluate, run
+from train.engine import census
 from train.engine.checkpoint import Checkpoint
 from train.engine.stepper import Stepper
 
@@ -67,3 +68,24 @@ def test_a_run_can_train_on_val_too_and_is_then_not_tested_on_it(shards, data, s
     assert len(stepped) == data.splits["train"] + data.splits["val"]
     assert "were trained on" in fails(evaluate.main, tmp_path, "--stream", shards, "--split", "val")
     assert "trained without --balance" in fails(run.main, *stream, "--resume", "--balance")
+
+
+def test_the_classes_and_what_is_left_out_are_named(shards, data, backbone, tmp_path):
+    rows = ["a,train", "a,train", "b,train", "c,trian", "c,test", "a,test"]
+
+    def listed(rows):
+        lines = (f"{path},{row},x\n" for path, row in zip(data.column("path"), rows, strict=False))
+        (tmp_path / "list.csv").write_text("path,label,split,activity\n" + "".join(lines))
+        return ["--stream", shards, "--list", tmp_path / "list.csv", *QUICK]
+
+    options = ["--recipe", "finetune", "--backbone", backbone, "--max-steps", 1, "--out", tmp_path / "run"]
+    assert "only one class, 'a'" in fails(run.main, *listed(rows[:2] + rows[3:]), *options)
+    assert (
+        "Training videos by class: a (2), b (1). No training video: c. Not used in this run: test (2), trian (1). "
+        "Columns taken as fields, not as labels: activity.\n"
+    ) in succeeds(run.main, *listed(rows), *options)
+    assert "no training video (class): c\n" in succeeds(evaluate.main, tmp_path / "run", *listed(rows))
+    assert "no training video" not in succeeds(evaluate.main, tmp_path / "run", *listed(rows), "--split", "train")
+    listed([f"c{number},train" for number in [0, *range(13)]])
+    many = data.subset(None).annotate(tmp_path / "list.csv", only=True)
+    assert "13 classes, from c0 (2) down to c" in census.summary(many)

@@ -33,6 +33,7 @@ class Checkpoint:
     with_val: bool = False  # Whether it trains on the split val too.
     balance: bool = False  # Whether its classes are drawn equally often.
     listed: str = ""  # With a list, a hash of the rows and labels that it gave.
+    untrained: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # Classes known to have had no video.
 
     def having_seen(self, contents: NDArray[np.int64]) -> "Checkpoint":
         """This checkpoint, knowing that it is also trained on videos of these content ids."""

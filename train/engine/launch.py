@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 import streamvid as sv
+from train.engine import census
 from train.engine import ranks as job
 from train.engine.checkpoint import Checkpoint
 from train.engine.features import FeatureLoader
@@ -107,8 +108,7 @@ def _claim(folder: RunFolder, ranks: job.Ranks, held: contextlib.ExitStack) -> N
 def _new_run(options: argparse.Namespace, ranks: job.Ranks, held: contextlib.ExitStack) -> _Start:
     fold = options.fold or 1
     data = _training_data(options, fold, with_val=options.with_val)
-    if not any((column >= 0).any() for column in data.labels.values()):
-        raise sv.InputError("The training videos have no labels. Pack them from class folders, or with --annotations.")
+    census.require_a_choice(data)
     source = Checkpoint.load(options.init) if options.init else None
     if source is not None:
         was = {"recipe": source.recipe.name, "preset": source.recipe.preset}
@@ -123,6 +123,7 @@ def _new_run(options: argparse.Namespace, ranks: job.Ranks, held: contextlib.Exi
 
     torch.manual_seed(recipe.seed)
     actions, with_val = count_actions(data), data.split != "train"
+    untrained = census.absent_classes(data)
     if source is None:
         recipe, model = recipe.begin(data.label_classes, actions, options.weights)
         origin: dict[str, Any] = {"pretrained_on": recipe.pretrained_on}
@@ -130,6 +131,9 @@ def _new_run(options: argparse.Namespace, ranks: job.Ranks, held: contextlib.Exi
         model = _continued(source, recipe, options, data, ranks)
         earlier = (source.pretrained_on or recipe.pretrained_on) if source.classes == data.label_classes else "videos"
         origin = {"pretrained_on": earlier, "trained_on": source.trained_on}
+        if source.classes == data.label_classes:  # The last layer is kept, with what it has learned.
+            before = {label: set(names) for label, names in source.untrained.items()}
+            untrained = {label: [name for name in untrained[label] if name in before[label]] for label in before}
     start = Checkpoint(
         recipe,
         data.label_classes,
@@ -139,6 +143,7 @@ def _new_run(options: argparse.Namespace, ranks: job.Ranks, held: contextlib.Exi
         with_val=with_val,
         balance=options.balance,
         listed=_listed(data, options),
+        untrained=untrained,
         **origin,
     )
     return _Start(start, model.placed(ranks.device), data, folder)
@@ -227,6 +232,7 @@ def launch(options: argparse.Namespace) -> None:
             f"{len(data):,} training and {0 if val is None else len(val.dataset):,} validation videos. "
             f"Writing to {folder.path}."
         )
+        ranks.say(census.summary(data))
         if device.type == "cpu" and recipe.preset in ("paper", "full"):
             ranks.say(
                 f"This run is on the CPU, where the {recipe.preset} preset can take days. --preset small suits a CPU."

@@ -10,6 +10,7 @@ from torch import Tensor
 
 import streamvid as sv
 from streamvid.cli import printable
+from train.engine import census
 from train.engine import ranks as job
 from train.marks import mark_for
 from train.models.classifier import NO_TARGET
@@ -33,6 +34,17 @@ def _overlap(ensemble: Ensemble, data: sv.Dataset, options: argparse.Namespace) 
     if not len(seen) and len(known) < len(ensemble.checkpoints):
         return {"overlap_videos": None, "overlap": None}
     return {"overlap_videos": len(seen), "overlap": len(seen) / len(data)}
+
+
+def _untrained(ensemble: Ensemble, targets: dict[str, Tensor]) -> dict[str, list[str]]:
+    """For each label, the classes that are scored though no checkpoint had a training video of them."""
+    found = {}
+    for label in sorted(targets.keys() & ensemble.checkpoints[0].untrained.keys()):
+        unknown = set.intersection(*(set(saved.untrained.get(label, ())) for saved in ensemble.checkpoints))
+        scored = [ensemble.class_names(label)[number] for number in np.unique(targets[label].numpy()) if number >= 0]
+        if names := [name for name in scored if name in unknown]:
+            found[label] = names
+    return found
 
 
 def _scores(
@@ -77,6 +89,8 @@ def _as_text(report: dict[str, Any], heads: list[str]) -> str:
             f"{head}: "
             + ", ".join(f"{title} {figures[key]:.1%}" for key, title in names.items() if figures.get(key) is not None)
         )
+    for label, classes in report.get("untrained", {}).items():
+        lines.append(f"scored, but with no training video ({label}): {census.some(classes)}")
     if "gap" in report:
         lines.append(f"top-1 on the training split {report['train_top1']:.1%}, a gap of {report['gap']:.1%}")
     return "\n".join(map(printable, lines))
@@ -121,6 +135,8 @@ def evaluate(options: argparse.Namespace) -> None:
             ranks.say(json.dumps(report) if options.json else _as_text(report, []))
             return
         report |= _scores(ensemble, data, found, targets)
+        if untrained := _untrained(ensemble, targets):
+            report["untrained"] = untrained
         if train is not None:
             seen = _scores(ensemble, train, ensemble.probabilities(train, **looks), train_targets)
             report |= {"train_top1": seen["top1"], "gap": seen["top1"] - report["top1"]}
