@@ -1,3 +1,5 @@
+import json
+import shutil
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -9,9 +11,10 @@ from hypothesis import strategies as st
 import streamvid as sv
 import train
 from tests.support import backbones
-from tests.support.commands import fails, succeeds
+from tests.support.commands import call, fails, succeeds
 from tests.support.ranks import torchrun
-from train import extract, run
+from train import extract, predict, run
+from train.scoring.bad_videos import each_good
 from train.scoring.extraction import file_names
 
 QUICK = ["--workers", 0, "--device", "cpu"]
@@ -60,7 +63,6 @@ def test_it_goes_on_where_it_stopped_on_any_number_of_ranks(finetuned, shards, t
     torch.testing.assert_close(saved(tmp_path), whole)
     assert [file.stat().st_mtime_ns for file in files[3:]] == kept
     assert "differ in their hop" in fails(extract.main, *arguments, "--hop", 0.1)
-    assert "differ in their videos" in fails(extract.main, *arguments, "--split", "val")
     (tmp_path / "features.json").unlink()
     assert "no record of writing" in fails(extract.main, *arguments)
     assert "is for a bare backbone" in fails(extract.main, *arguments, "--frames", 2)
@@ -72,3 +74,39 @@ def test_file_names_are_distinct_and_stay_inside_the_folder(sources):
     names = file_names(sources)
     assert len({PurePosixPath(name.lower()) for name in names}) == len(sources)
     assert not any(name.startswith("/") or ".." in PurePosixPath(name).parts or "\\" in name for name in names)
+
+
+def test_bad_videos_are_named_and_only_new_or_changed_ones_are_done_again(finetuned, motions, tmp_path):
+    folder, clips = tmp_path / "videos", sorted(motions.glob("videos/*/*g01*"))
+    folder.mkdir()
+    for name, clip in zip("ace", clips, strict=False):
+        shutil.copy(clip, folder / f"{name}.mp4")
+    (folder / "b.mp4").write_bytes(b"")
+    (folder / "d.mp4").write_bytes(clips[0].read_bytes()[:300])
+    arguments = [finetuned, "--out", tmp_path / "f", *QUICK, "--stream"]
+    predicted = call(predict.main, finetuned, folder, "--json", *QUICK)
+    for result in call(extract.main, *arguments, folder), predicted:
+        assert result.code == 1 and all(part in result.err for part in ("b.mp4", "d.mp4", "2 of the 5"))
+    assert [one["class"][0]["name"] for one in json.loads(predicted.out)] == [clip.parent.name for clip in clips[:3]]
+    assert list(before := saved(tmp_path / "f")) == ["a.mp4.npz", "c.mp4.npz", "e.mp4.npz"]
+
+    (folder / "b.mp4").unlink()
+    shutil.copy(clips[0], folder / "d.mp4")
+    shutil.copy(clips[1], folder / "e.mp4")
+    assert "of 2 videos" in succeeds(extract.main, *arguments, folder)
+    after = saved(tmp_path / "f")
+    torch.testing.assert_close([after["d.mp4.npz"], after["e.mp4.npz"]], [before["a.mp4.npz"], before["c.mp4.npz"]])
+    assert "of another video" in fails(extract.main, *arguments, shutil.copytree(folder, tmp_path / "other"))
+
+
+@given(st.lists(st.booleans(), max_size=12), st.integers(1, 12))
+def test_each_bad_row_is_found_though_it_fails_its_whole_batch(is_bad, batch):
+    def work(rows):
+        for first in range(0, len(rows), batch):
+            for row in filter(is_bad.__getitem__, rows[first : first + batch]):
+                raise sv.VideoError(str(row))
+            yield from rows[first : first + batch]
+
+    found = list(each_good(range(len(is_bad)), work, faults := []))
+    assert found == [(row, row) for row, bad in enumerate(is_bad) if not bad]
+    assert faults == [str(row) for row, bad in enumerate(is_bad) if bad]

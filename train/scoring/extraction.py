@@ -4,9 +4,12 @@ import argparse
 import contextlib
 import dataclasses
 import hashlib
+import io
 import itertools
 import json
+import os
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,15 +22,16 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 import streamvid as sv
+from streamvid.scores import video_key
 from streamvid.storage import Lock
 from train.engine import ranks as job
 from train.engine.checkpoint import Checkpoint
 from train.engine.files import replacing
 from train.options import open_dataset, windows_of
 from train.recipes import Recipe, TestView, finetune
+from train.scoring import bad_videos
 
 _SETTINGS = "features.json"
-_VIDEOS_AT_ONCE = 512  # Whose windows are listed together.
 _NAME_BYTES = 200
 
 
@@ -55,7 +59,7 @@ def _extractor(options: argparse.Namespace, device: torch.device) -> _Extractor:
 
 
 def file_names(sources: Sequence[str]) -> list[str]:
-    """Each video's path with `.npz` added, kept inside the folder. Those that would clash get their row's number."""
+    """Each video's path with `.npz` added, kept inside the folder. Those that would clash are numbered from 0."""
 
     def safe(part: str) -> str:
         plain = re.sub(r'[\x00-\x1f\\:*?"<>|]|^\.', "_", part)
@@ -63,19 +67,19 @@ def file_names(sources: Sequence[str]) -> list[str]:
 
     names = ["/".join(safe(part) for part in source.split("/") if part) or "_" for source in sources]
     while (counts := Counter(map(str.casefold, names))).most_common(1)[0][1] > 1:
-        names = [name if counts[name.casefold()] == 1 else f"{name}.{row}" for row, name in enumerate(names)]
+        numbers = {name: itertools.count() for name, count in counts.items() if count > 1}
+        names = [f"{name}.{next(numbers[name.casefold()])}" if name.casefold() in numbers else name for name in names]
     return [f"{name}.npz" for name in names]
 
 
-def _settings(extractor: _Extractor, data: sv.Dataset, options: argparse.Namespace) -> dict[str, Any]:
-    """All that decides the features."""
+def _settings(extractor: _Extractor, options: argparse.Namespace) -> dict[str, Any]:
+    """All that decides a video's features."""
     weights = hashlib.sha256()
     for values in extractor.network.state_dict().values():
         weights.update(values.cpu().numpy().tobytes())
     return {
         "weights": weights.hexdigest()[:32],
         "preprocessing": {name: value for name, value in vars(extractor.recipe).items() if name != "backbone"},
-        "videos": data.fingerprint,
         "window": options.window,
         "hop": options.hop or (options.window and options.window / 2),
     }
@@ -98,6 +102,38 @@ def _require_same(out: Path, settings: dict[str, Any], files: list[Path]) -> Non
         raise sv.InputError(f"The features in {out} differ in their {' and '.join(differing)}. Choose another --out.")
 
 
+def _stamp(data: sv.Dataset, row: int) -> list[str]:
+    """For a file's ZIP comment: where its video lies, which stays when that is changed, and what the video holds."""
+    location, span = data.location(row), data.span(row)
+    place = Path(location.file.place or os.path.realpath(location.file.url)).parent
+    origin = hashlib.sha256(ascii((location.source, str(place), span)).encode()).hexdigest()[:32]
+    return [origin, video_key(location, span)]
+
+
+def _is_done(file: Path, data: sv.Dataset, row: int) -> bool:
+    """Whether the file is of this video as it is now. Raises if it is another's."""
+    if not file.exists():
+        return False
+    try:
+        with zipfile.ZipFile(file) as archive:
+            origin, key = archive.comment.decode().split()
+    except (zipfile.BadZipFile, ValueError):
+        raise sv.InputError(f"train.extract did not write {file}. Delete it, or choose another --out.") from None
+    stamp = _stamp(data, row)
+    if origin != stamp[0] and key != stamp[1]:
+        raise sv.InputError(f"{file} holds the features of another video or span. Delete it, or choose another --out.")
+    return key == stamp[1]
+
+
+def _write(file: Path, arrays: dict[str, Any], stamp: list[str]) -> None:
+    np.savez(content := io.BytesIO(), **arrays)
+    with zipfile.ZipFile(content, "a") as archive:
+        archive.comment = " ".join(stamp).encode()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(file) as new:
+        new.write(content.getbuffer())
+
+
 @torch.no_grad()
 def _rows(extractor: _Extractor, loader: sv.Loader, ranks: job.Ranks) -> Iterator[NDArray[np.float32]]:
     for batch in loader:
@@ -106,25 +142,19 @@ def _rows(extractor: _Extractor, loader: sv.Loader, ranks: job.Ranks) -> Iterato
         yield from features.float().cpu().numpy()
 
 
-def _save(
-    extractor: _Extractor, videos: sv.Dataset, files: list[Path], options: argparse.Namespace, ranks: job.Ranks
-) -> Iterator[None]:
-    """Write each video's file as soon as its last window is done, and yield."""
+def _arrays(
+    extractor: _Extractor, videos: sv.Dataset, options: argparse.Namespace, ranks: job.Ranks
+) -> Iterator[dict[str, Any]]:
+    """What each video's file holds, as soon as its last window is done."""
     data, counts = windows_of(videos, options)
     spans = zip(data.column("start"), data.column("end"), strict=True)
     batch_size = options.batch_size or (32 if ranks.device.type == "cuda" else 4)
     loading = {"batch_size": batch_size, "device": ranks.device, "workers": options.workers, "rank": 0, "world_size": 1}
     with extractor.recipe.loader(data, TestView(), **loading) as loader:
         rows = _rows(extractor, loader, ranks)
-        for path, count in zip(files, counts, strict=True):
-            features, (start, end) = (
-                np.stack(list(itertools.islice(rows, count))),
-                np.array(list(itertools.islice(spans, count))).T,
-            )
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as file:
-                np.savez(file, features=features, start=start, end=end)
-            yield
+        for count in counts:
+            start, end = np.array(list(itertools.islice(spans, count))).T
+            yield {"features": np.stack(list(itertools.islice(rows, count))), "start": start, "end": end}
 
 
 def extract(options: argparse.Namespace) -> None:
@@ -138,17 +168,23 @@ def extract(options: argparse.Namespace) -> None:
         held.callback(lock.release)
         if ranks.any(ranks.is_first and not lock.acquire())[0]:
             raise sv.InputError(f"Another train.extract is writing to {out}. Wait for it, or choose another --out.")
-        _require_same(out, settings := _settings(extractor, data, options), files)
-        missing = (ranks.total(torch.tensor([file.exists() for file in files], dtype=torch.int32)) == 0).nonzero()[:, 0]
+        _require_same(out, settings := _settings(extractor, options), files)
+        done = torch.tensor([_is_done(file, data, row) for row, file in enumerate(files)], dtype=torch.int32)
+        missing = (ranks.total(done) == 0).nonzero()[:, 0]
         if ranks.is_first:
             with replacing(out / _SETTINGS) as file:
                 file.write(json.dumps(settings, indent=2).encode())
         ranks.any(False)  # No file is written before the settings that vouch for it.
         own = missing[ranks.rank :: ranks.world_size].tolist()
-        with tqdm(total=len(own), unit=" videos", disable=not ranks.is_first) as bar:
-            for first in range(0, len(own), _VIDEOS_AT_ONCE):
-                rows = own[first : first + _VIDEOS_AT_ONCE]
-                for _ in _save(extractor, data.select(rows), [files[row] for row in rows], options, ranks):
-                    bar.update()
+        faults: list[str] = []
+        results = bad_videos.each_good(own, lambda rows: _arrays(extractor, data.select(rows), options, ranks), faults)
+        for row, arrays in tqdm(results, total=len(own), unit=" videos", disable=not ranks.is_first):
+            _write(files[row], arrays, _stamp(data, row))
         ranks.wait()
-        ranks.say(f"Saved the features of {len(missing):,} videos in {out}; {len(files) - len(missing):,} were there.")
+        bad_videos.list_faults(faults)
+        bad = int(ranks.total(torch.tensor(len(faults))))
+        ranks.say(
+            f"Saved the features of {len(missing) - bad:,} videos in {out}; {len(files) - len(missing):,} were there."
+        )
+        ranks.any(False)  # Under torchrun, a rank that fails has the others killed.
+    bad_videos.require_none(bad, len(files))

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from streamvid.labels import is_video, no_videos, walk
 from train.engine import ranks as job
 from train.marks import mark_for
 from train.options import windows_of
-from train.scoring import timeline
+from train.scoring import bad_videos, timeline
 from train.scoring.ensemble import Ensemble
 
 _FEW = 8  # For so few samples, starting workers takes longer than decoding.
@@ -56,6 +56,26 @@ def _lines(result: dict[str, Any], heads: Sequence[str]) -> list[str]:
     ]
 
 
+def _results(
+    ensemble: Ensemble, files: Sequence[str], options: argparse.Namespace
+) -> Iterator[tuple[dict[str, Any], timeline.Timeline | None]]:
+    data, counts = windows_of(sv.Dataset.of_files(files), options)
+    starts, ends = data.column("start"), data.column("end")  # Most bad files fail here, before any work is done.
+    workers = 0 if options.workers is None and len(data) <= _FEW else options.workers
+    found = ensemble.probabilities(data, clips=options.clips, crops=options.crops, workers=workers)
+    guesses, head, first = _guesses(ensemble, found, options.top), list(found)[-1], 0
+    names = ensemble.class_names(head)
+    for file, count in zip(files, counts, strict=True):
+        rows = slice(first, first := first + count)
+        if not options.window:
+            yield {"video": file, **guesses[rows.start]}, None
+            continue
+        line = timeline.Timeline(file, starts[rows], ends[rows], found[head][rows].numpy(), names, options.window)
+        spans = zip(line.starts.tolist(), line.ends.tolist(), guesses[rows], strict=True)
+        windows = [{"start": start, "end": end, **guess} for start, end, guess in spans]
+        yield {"video": file, "segments": [one._asdict() for one in line.segments()], "windows": windows}, line
+
+
 def predict(options: argparse.Namespace) -> None:
     files = _files(options.videos)
     if options.plot and not options.window:
@@ -63,32 +83,21 @@ def predict(options: argparse.Namespace) -> None:
     if options.plot and len(files) > timeline.MAX_DRAWN_VIDEOS:
         raise sv.InputError(f"--plot draws up to {timeline.MAX_DRAWN_VIDEOS} videos, not {len(files):,}. Name fewer.")
     mark = options.plot and mark_for(options.plot, "predict", "plot")
-    data, counts = windows_of(sv.Dataset.of_files(files), options)
     with job.join(options.device) as ranks:
-        ensemble = Ensemble([options.checkpoint], ranks)
-        workers = 0 if options.workers is None and len(data) <= _FEW else options.workers
-        found = ensemble.probabilities(data, clips=options.clips, crops=options.crops, workers=workers)
-    if not ranks.is_first:
-        return
-    guesses, heads = _guesses(ensemble, found, options.top), list(found)
-    if options.window:
-        starts, ends = data.column("start"), data.column("end")
-        names, results, lines, first = ensemble.class_names(heads[-1]), [], [], 0
-        for file, count in zip(files, counts, strict=True):
-            rows = slice(first, first := first + count)
-            lines.append(
-                line := timeline.Timeline(
-                    file, starts[rows], ends[rows], found[heads[-1]][rows].numpy(), names, options.window
-                )
-            )
-            spans = zip(line.starts.tolist(), line.ends.tolist(), guesses[rows], strict=True)
-            windows = [{"start": start, "end": end, **guess} for start, end, guess in spans]
-            results.append({"video": file, "segments": [one._asdict() for one in line.segments()], "windows": windows})
-    else:
-        results = [{"video": file, **guess} for file, guess in zip(files, guesses, strict=True)]
+        if not ranks.is_first:
+            return
+        ensemble, faults = Ensemble([options.checkpoint], job.Ranks(ranks.device)), list[str]()
+        good = bad_videos.each_good(
+            range(len(files)), lambda rows: _results(ensemble, [files[row] for row in rows], options), faults
+        )
+        results = [result for _, result in good]
+    if faults and len(files) == 1:
+        raise sv.VideoError(faults[0])
     if options.json:
-        print(json.dumps(results, indent=2))
-    for result in [] if options.json else results:
-        print(*map(printable, [result["video"], *_lines(result, heads)]), sep="\n  ")
-    if options.plot:
-        timeline.draw(lines, options.plot, mark=mark)
+        print(json.dumps([result for result, _ in results], indent=2), flush=True)
+    for result, _ in [] if options.json else results:
+        print(*map(printable, [result["video"], *_lines(result, ensemble.models[0].reported)]), sep="\n  ", flush=True)
+    if options.plot and results:
+        timeline.draw([line for _, line in results if line], options.plot, mark=mark)
+    bad_videos.list_faults(faults)
+    bad_videos.require_none(len(faults), len(files))
