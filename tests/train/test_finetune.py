@@ -122,6 +122,11 @@ def test_a_loaded_run_predicts_like_its_network_and_its_export(finetuned, motion
     for size in 1, 3:
         batch = next(iter(model.loader(files, batch_size=size)))
         torch.testing.assert_close(program(batch.outputs)["class"].exp(), found[:size])
+    floats = {**batch.outputs, "rgb": batch["rgb"] / 255}
+    with pytest.raises(sv.InputError, match="as uint8"):
+        model.network(floats)
+    with pytest.raises(RuntimeError, match="dtype mismatch"):
+        program(floats)
     with pytest.raises(sv.StateError, match="does not exist"):
         train.load(tmp_path)
 
@@ -133,6 +138,8 @@ def test_the_chunks_network_exports_with_its_head_called_class(data, tmp_path):
     loaded = train.load(tmp_path / "chunks.pt", device="cpu")
     outputs = next(iter(loaded.loader(data, batch_size=3))).outputs
     torch.testing.assert_close(loaded.export(data).module()(outputs), loaded.network(outputs))
+    with pytest.raises(sv.InputError, match="as uint8"):
+        loaded.network({"clips": outputs["clips"] / 255})
 
 
 def test_every_row_is_predicted_once_whatever_its_weight(finetuned, motions):

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from streamvid import InputError, StreamvidError
+from train.models.classifier import checked_bytes
 
 _LARGEST_OWN_SIZE = 256  # Backbones that were trained on larger pictures run at the usual size, for speed.
 _USUAL_SIZE = 224
@@ -123,5 +124,7 @@ class Backbone(nn.Module):
         return cls(json.dumps(facts | {"mean": config["mean"], "std": config["std"]}), network)
 
     def forward(self, frames: Tensor) -> Tensor:
-        pixels = (frames.flatten(0, -4).contiguous(memory_format=torch.channels_last) - self.mean) / self.std
+        pixels = (
+            checked_bytes(frames).flatten(0, -4).contiguous(memory_format=torch.channels_last) - self.mean
+        ) / self.std
         return self.network(pixels).unflatten(0, frames.shape[:-3])

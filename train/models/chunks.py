@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from torch import Tensor, nn
 
-from train.models.classifier import network_input
+from train.models.classifier import checked_bytes, network_input
 from train.models.heads import LabelHeads
 from train.models.slowfast import fast_pathway
 
@@ -21,7 +21,7 @@ class ChunkFusion(LabelHeads):
         )  # As checkpoints name them.
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        clips = inputs["clips"]
+        clips = checked_bytes(inputs["clips"])
         return self.scores(
             self.pathway(network_input(clips.flatten(0, -5))).mean((2, 3, 4)).reshape(clips.shape[0], -1)
         )

@@ -8,8 +8,22 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from streamvid import InputError
+
 NO_TARGET = -1  # The video has no label.
 UNSEEN = -2  # Its label is one that the head cannot predict: always wrong, and left out of the loss.
+
+
+def checked_bytes(frames: Tensor) -> Tensor:
+    """Floats would be taken on another scale, so a model refuses them, and so does a program exported from it."""
+    if frames.dtype != torch.uint8:
+        raise InputError(
+            f"The model takes frames as uint8 from 0 to 255, not {frames.dtype}, and scales them itself. "
+            "For floats from 0 to 1, pass (frames * 255).round().byte()."
+        )
+    if torch.compiler.is_exporting():
+        torch.ops.aten._assert_tensor_metadata(frames, dtype=torch.uint8)
+    return frames
 
 
 def network_input(clips: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from train.models.classifier import Classifier, network_input
+from train.models.classifier import Classifier, checked_bytes, network_input
 
 
 class Streams(Classifier):
@@ -23,6 +23,8 @@ class Streams(Classifier):
         return [[part for part in net.modules() if isinstance(part, nn.Linear)][-1] for net in self.backbones.values()]
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        if "rgb" in self.backbones:
+            checked_bytes(inputs["rgb"])
         logits = {name: backbone(network_input(inputs[name])).float() for name, backbone in self.backbones.items()}
         logits["class"] = torch.stack(list(logits.values())).sum(0)
         return {head: logits[head].log_softmax(1) for head in self.loss_weights}
