@@ -1,7 +1,7 @@
 """A run's model with its preprocessing, for use in Python."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,27 @@ import streamvid as sv
 from train.engine.ranks import Ranks
 from train.recipes import TestView
 from train.scoring.ensemble import Ensemble
+from train.scoring.predictions import video_files
 
-Videos = sv.Dataset | str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Videos = sv.Dataset | str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 def _dataset(videos: Videos) -> sv.Dataset:
     if isinstance(videos, sv.Dataset):
         return videos
-    return sv.Dataset.of_files([videos] if isinstance(videos, str | os.PathLike) else videos)
+    paths = list(videos) if isinstance(videos, Iterable) and not isinstance(videos, str) else [videos]
+    if not paths:
+        raise sv.InputError("The list of videos is empty. Name at least one file or folder.")
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise sv.InputError(f"videos must be files, folders or an sv.Dataset, not {type(path).__name__}.")
+    return sv.Dataset.of_files(video_files(paths))
 
 
 class Trained:
-    """What `load` returns. Its methods take `videos`: a file, a list of files, or an `sv.Dataset`.
+    """What `load` returns. Its methods take `videos`: a file, a folder, a list of these, or an `sv.Dataset`.
+
+    A folder stands for the videos below it, sorted by path. `loader(folder).dataset.column("path")` names them.
 
     Attributes:
         network: The torch module, in evaluation mode. It maps a batch's `outputs` to log-probabilities, (B, classes)

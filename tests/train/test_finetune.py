@@ -91,6 +91,10 @@ def test_with_no_network_one_message_says_how_to_supply_the_weights(shards, tmp_
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
     message = fails(run.main, "--stream", shards, "--recipe", "finetune", "--out", tmp_path / "run", *QUICK)
     assert "\n" not in message and "--weights FILE" in message and "huggingface.co/timm/convnext_tiny" in message
+    options = ["--recipe", "finetune", "--backbone", "hf-hub:a/b", "--out", tmp_path / "run", *QUICK]
+    message = fails(run.main, "--stream", shards, *options)
+    assert "into a folder" in message and "--weights" not in message
+    assert "Leave --weights out" in fails(run.main, "--stream", shards, "--resume", "--weights", "w.pth", *QUICK)
 
 
 def test_wrong_backbones_and_weights_are_named(shards, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import streamvid as sv
+import train
 from tests.support import videos
 from tests.support.commands import fails, succeeds
 from train import predict, synthetic
@@ -51,6 +52,10 @@ def test_a_folder_stands_for_its_videos_and_each_gets_its_own_timeline(finetuned
         (str(tmp_path / "a.mp4"), "fall"),
         (str(tmp_path / "deep/b.MP4"), "spin"),
     ]
+    model = train.load(finetuned, device="cpu")
+    assert [model.classes["class"][number] for number in model.predict(tmp_path)["class"].argmax(1)] == ["fall", "spin"]
+    with pytest.raises(sv.InputError, match="is empty"):
+        model.predict([])
     results = json.loads(succeeds(predict.main, finetuned, joined, tmp_path, "--window", 2, "--json", *QUICK))
     assert [len(one["windows"]) for one in results] == [3, 1, 1] and results[2]["segments"][0]["name"] == "spin"
 
@@ -59,6 +64,7 @@ def test_mistakes_are_named(finetuned, joined, tmp_path):
     assert "holds no videos" in fails(predict.main, finetuned, tmp_path)
     assert "--hop needs --window" in fails(predict.main, finetuned, joined, "--hop", 1)
     assert "needs --window" in fails(predict.main, finetuned, joined, "--plot", tmp_path / "t.png")
+    assert "only .png" in fails(predict.main, finetuned, joined, "--window", 1, "--plot", tmp_path / "t.pdf")
     assert "which it did not write" in fails(predict.main, finetuned, joined, "--window", 1, "--plot", joined)
 
 

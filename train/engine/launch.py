@@ -150,6 +150,8 @@ def _new_run(options: argparse.Namespace, ranks: job.Ranks, held: contextlib.Exi
 
 
 def _resumed_run(options: argparse.Namespace, ranks: job.Ranks, held: contextlib.ExitStack) -> _Start:
+    if options.weights:
+        raise sv.InputError("A resumed run takes all its weights from its last.pt. Leave --weights out.")
     if options.resume is not True:
         path = RunFolder(options.resume).last if options.resume.is_dir() else options.resume
     elif options.out:

@@ -56,12 +56,16 @@ def _source(name: str) -> str:
 
 
 def _failure(source: str, weights: Path | None) -> str:
+    if source.startswith("hf-hub:"):  # Its config.json is downloaded even if there is a file of weights.
+        return (
+            f"{source} could not be loaded ({{cause}}). With no network, put config.json and model.safetensors from "
+            f"https://huggingface.co/{source.removeprefix('hf-hub:')} into a folder, and pass that as --backbone."
+        )
     if weights or source.startswith("local-dir:"):
         return f"{source} could not be loaded from {weights or 'its folder'} ({{cause}}). Check that they match."
-    repository = source.removeprefix("hf-hub:") if source.startswith("hf-hub:") else f"timm/{source}"
     return (
         f"The weights of {source} could not be downloaded ({{cause}}). On a machine with a network, fetch "
-        f"model.safetensors from https://huggingface.co/{repository}, and pass it as --weights FILE. "
+        f"model.safetensors from https://huggingface.co/timm/{source}, and pass it as --weights FILE. "
         "Or pass a folder that holds it and config.json as --backbone."
     )
 

@@ -2,9 +2,10 @@
 
 import argparse
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor
 
@@ -17,14 +18,15 @@ from train.options import windows_of
 from train.scoring import bad_videos, timeline
 from train.scoring.ensemble import Ensemble
 
+Named = TypeVar("Named", bound=str | os.PathLike[str])
 _FEW = 8  # For so few samples, starting workers takes longer than decoding.
 
 
-def _files(paths: Sequence[str]) -> list[str]:
+def video_files(paths: Iterable[Named]) -> list[Named | str]:
     """With each folder replaced by the videos below it, sorted."""
-    files = []
+    files: list[Named | str] = []
     for path in paths:
-        if not (folder := Path(path)).is_dir():
+        if not path or not (folder := Path(path)).is_dir():
             files.append(path)
         elif found := sorted(below + name for below, names in walk(folder) for name in names if is_video(name)):
             files += [str(folder / name) for name in found]
@@ -77,7 +79,7 @@ def _results(
 
 
 def predict(options: argparse.Namespace) -> None:
-    files = _files(options.videos)
+    files = video_files(options.videos)
     if options.plot and not options.window:
         raise sv.InputError("--plot draws a timeline, which needs --window SECONDS.")
     if options.plot and len(files) > timeline.MAX_DRAWN_VIDEOS:

@@ -28,8 +28,9 @@ def _overlap(ensemble: Ensemble, data: sv.Dataset, options: argparse.Namespace) 
     if options.split not in ("train", "all") and len(seen) > MAX_OVERLAP * len(data) and not options.allow_overlap:
         raise sv.InputError(
             f"{len(seen):,} of the {len(data):,} videos of the split {options.split} ({len(seen) / len(data):.1%}) "
-            f"were trained on, such as {data.location(seen[0]).source}, so its score would be too high. Test on the "
-            "shards that were trained from, pack with --keep-splits set to them, or pass --allow-overlap."
+            f"were trained on, such as {data.location(seen[0]).source}, so its score would be too high. Spans and "
+            "cuts that share a recording count as one video, so give each recording one split. Or test on the shards "
+            "that were trained from, or pack with --keep-splits set to them. --allow-overlap scores it anyway."
         )
     if not len(seen) and len(known) < len(ensemble.checkpoints):
         return {"overlap_videos": None, "overlap": None}
