@@ -88,7 +88,8 @@ def test_bad_videos_are_named_and_only_new_or_changed_ones_are_done_again(finetu
     for result in call(extract.main, *arguments, folder), predicted:
         assert result.code == 1 and all(part in result.err for part in ("b.mp4", "d.mp4", "2 of the 5"))
     assert [one["class"][0]["name"] for one in json.loads(predicted.out)] == [clip.parent.name for clip in clips[:3]]
-    assert list(before := saved(tmp_path / "f")) == ["a.mp4.npz", "c.mp4.npz", "e.mp4.npz"]
+    before = saved(tmp_path / "f")
+    assert list(before) == ["a.mp4.npz", "c.mp4.npz", "e.mp4.npz"]
 
     (folder / "b.mp4").unlink()
     shutil.copy(clips[0], folder / "d.mp4")

@@ -33,8 +33,9 @@ def require_a_choice(data: sv.Dataset) -> None:
     if not any(present):
         raise sv.InputError("The training videos have no labels. Pack them from class folders, or with --annotations.")
     if max(map(len, present)) < 2:
+        only = " ".join(names[0] for names in present if names)
         raise sv.InputError(
-            f"The training videos have only one class, {' '.join(names[0] for names in present if names)!r}, so there is nothing to tell "
+            f"The training videos have only one class, {only!r}, so there is nothing to tell "
             f"apart. Add videos of another, or check the labels and splits. {' '.join(_left_out(data))}".rstrip()
         )
 
