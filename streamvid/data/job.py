@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import av
@@ -16,6 +16,8 @@ from streamvid.video.container import blame
 from streamvid.video.render import PlaneCrop, Renderer
 
 MAX_SAMPLE_BYTES = 1 << 33
+
+Painter = Callable[[av.VideoFrame, dict[View | None, list[int]]], None]
 
 
 class Take(NamedTuple):
@@ -54,17 +56,24 @@ class Job:
         self.slots: dict[str, NDArray[np.int64]] = {}
         self.shapes: dict[str, tuple[int, ...]] = {}
         self._renderers: dict[View, Renderer] = {}
-        # By frame, kind and canvas, and view: the slots that show it.
-        self._wanted = defaultdict[int, dict[tuple[str, View], dict[View, list[int]]]](dict)
+        self._canvases: dict[tuple[str, View], int] = {}  # A number for each of each kind's.
+        # By frame, canvas, and the view that is cut from it or None for all of it: the slots that show it.
+        self._wanted = wanted = defaultdict[int, dict[int, dict[View | None, list[int]]]](dict)
         for kind, some in takes.items():
             count, slots = 0, []
             for numbers, view, canvas in some:
+                place = self._canvases.setdefault((kind, canvas), len(self._canvases))
+                cut = None if view == canvas else view
                 for number in numbers.tolist():
-                    own = self._wanted[number].setdefault((kind, canvas), {}).setdefault(view, [])
-                    if not (pooled and own):
+                    if place not in (canvases := wanted[number]):
+                        canvases[place] = {cut: [count]}
+                    elif (own := canvases[place].setdefault(cut, [])) and pooled:
+                        slots.append(own[0])
+                        continue
+                    else:
                         own.append(count)
-                        count += 1
-                    slots.append(own[-1])
+                    slots.append(count)
+                    count += 1
             self.shapes[kind] = count, *some[0].shape[1:]
             if pooled:
                 self.slots[kind] = np.reshape(slots, (len(some), -1))
@@ -84,15 +93,20 @@ class Job:
         self.video.prefetch(self._selection.byte_ranges())
         return self
 
-    def _draw(self, frame: av.VideoFrame, canvas: View, cuts: dict[View, list[int]], out: NDArray[np.uint8]) -> None:
+    def _painter(self, canvas: View, out: NDArray[np.uint8]) -> Painter:
         renderer = self._renderer(canvas)
-        pixels = out[cuts[canvas][0]] if canvas in cuts else np.empty((3, *canvas.size), np.uint8)
-        (renderer.draw_planes if out.ndim == 2 else renderer.draw)(frame, pixels)
-        for view, (first, *repeats) in cuts.items():
-            if view != canvas:
-                out[first] = pixels[:, *canvas.place_of(view)]
-            for slot in repeats:
-                out[slot] = out[first]
+        draw = renderer.draw_planes if out.ndim == 2 else renderer.draw
+
+        def paint(frame: av.VideoFrame, cuts: dict[View | None, list[int]]) -> None:
+            pixels = out[cuts[None][0]] if None in cuts else np.empty((3, *canvas.size), np.uint8)
+            draw(frame, pixels)
+            for view, slots in cuts.items():
+                if view is not None:
+                    out[slots[0]] = pixels[:, *canvas.place_of(view)]
+                for slot in slots[1:]:
+                    out[slot] = out[slots[0]]
+
+        return paint
 
     def fill(self, outs: Mapping[str, NDArray[np.uint8]], gpu: int | None = None) -> bool:
         """Decode each kind into RGB of its shape, or into one row of YUV planes a frame. Returns whether that is done.
@@ -101,11 +115,12 @@ class Job:
         """
         selection, left = self._selection, len(self._wanted)
         frames = selection.decode(self.video) if gpu is None else selection.decode_from_entries(self.video, gpu)
+        painters = [self._painter(canvas, outs[kind]) for kind, canvas in self._canvases]
         try:
             for number, frame in frames:
                 left -= 1
-                for (kind, canvas), cuts in self._wanted[number].items():
-                    self._draw(frame, canvas, cuts, outs[kind])
+                for place, cuts in self._wanted[number].items():
+                    painters[place](frame, cuts)
         except av.FFmpegError as error:
             raise blame(error, "its frames cannot be converted to RGB") from None
         return not left

@@ -78,7 +78,10 @@ class Framing:
                         placed[place][own] = step.placed(view, generator(*key, purpose, own), own)
                     view = placed[place][own]
                 views = {CROPPED: view, UNCROPPED: whole}
-                takes = {kind: Take(own + first_frame, views[kind], views[kind]) for kind, (_, own) in held.items()}
+                takes = {
+                    kind: Take(own + first_frame if first_frame else own, views[kind], views[kind])
+                    for kind, (_, own) in held.items()
+                }
                 alike.append(Clip(choice, views, layouts, takes))
             clips += _with_canvases(alike) if len(alike) > 1 else alike
             require_small_enough([take for clip in clips for take in clip.takes.values()])

@@ -100,7 +100,7 @@ class Stages:
     and `storage` and `tone_map` the Dataset's.
 
     `shuffle` makes the choice of frames random; the order of samples is the pipeline's. A stream has no frame
-    tables, so each video is decoded in full when it is first seen, and its table is kept in the cache of `storage`.
+    tables, so each video's is made when it is first seen, and is kept in the cache of `storage`.
     `classes` lists the class names in order, for `.cls` fields that hold a name. Samples with no video are left out,
     with a warning.
 

@@ -71,8 +71,10 @@ class Choice(NamedTuple):
     @property
     def mask(self) -> NDArray[np.bool_]:
         """For each sampled frame, whether it is more than a repeat of the end frame."""
-        steps = self.steps
-        return (steps >= 0) & (steps < len(self.seconds if self.timeline is None else self.timeline))
+        starts, count = self.starts.tolist(), len(self.seconds if self.timeline is None else self.timeline)
+        if min(starts) >= 0 and max(starts) + (self.length - 1) * self.stride < count:
+            return np.ones(len(starts) * self.length, bool)
+        return ((steps := self.steps) >= 0) & (steps < count)
 
     def covered(self, end: float, fps: float | None) -> tuple[float, float]:
         """The times from the first sampled frame to a stride after the last, in a video that lasts until `end`."""

@@ -1,4 +1,4 @@
-"""Reading one sample, with every byte checked."""
+"""Reading one sample, checked against what was packed or first seen."""
 
 import json
 import tarfile

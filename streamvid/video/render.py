@@ -158,8 +158,9 @@ class Renderer:
         ((x, y), (u, v)), filters, work = self._scaling(frame.width, frame.height, form.steps)
         a, b, c = self._converter.reformat(frame, form.planar).planes
         first, second, third = a.line_size, b.line_size, c.line_size
-        starts = top_row(a) + y * first + x, top_row(b) + v * second + u, top_row(c) + v * third + u
-        resample((starts[0], first, starts[1], second, starts[2], third), *filters, form.matrix, work, out)
+        p, q, r = (a.buffer_ptr, b.buffer_ptr, c.buffer_ptr) if first > 0 else map(top_row, (a, b, c))
+        planes = p + y * first + x, first, q + v * second + u, second, r + v * third + u, third
+        resample(planes, *filters, form.matrix, work, out)
 
 
 def load_kernels() -> None:
