@@ -20,7 +20,8 @@ from streamvid.machine import usable_cores
 
 _UNTIL_THE_FIRST_BATCH = """
 import multiprocessing, os
-from train import run, stepper
+from train import run
+from train.engine import stepper
 def leave(*_):
     for worker in multiprocessing.active_children():
         worker.kill()
