@@ -46,6 +46,13 @@ def pytest_runtest_makereport(item):
     return report
 
 
+@pytest.fixture
+def tmp_path(tmp_path):
+    """With no neighbours, since `pack` looks for lists beside a folder."""
+    (own := tmp_path / tmp_path.name).mkdir()
+    return own
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

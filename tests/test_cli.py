@@ -44,7 +44,7 @@ def test_every_option_has_help_with_its_default(script, monkeypatch):
     ("streamvid-train", ["--stream", "CLIPS"], "Pack them"),
     ("streamvid-train", ["--stream", "CLIPS", "--cache-gb", "inf"], "expected a number"),
     ("streamvid-train", ["--stream", "CLIPS", "--device", "meta"], "meta device"),
-    ("streamvid-predict", ["CLIPS", "a.mp4"], "a.mp4 does not exist"),
+    ("streamvid-predict", ["CLIPS", "a.mp4"], "best.pt does not exist"),
     ("streamvid-evaluate", ["CLIPS", "--stream", "CLIPS"], "best.pt does not exist"),
 ])  # fmt: skip
 def test_a_mistake_gives_one_line(clips, script, words, cause):

@@ -53,6 +53,7 @@ def launched(data):
         next(iter(zoomed(data, "meta")))
         adjust(torch.empty(1, 1, 3, 5, 7, dtype=torch.uint8, device="meta"), [[Step(Kind.EQUALIZE)]])
         resized_crops(torch.empty(1, 3, 5, 7, dtype=torch.uint8, device="meta"), [(0, 0, 7, 5)], (3, 3))
+        ops.tvl1(*torch.empty(2, 1, 1, 160, 160, dtype=torch.uint8, device="meta"))
         ops.rank_pool(torch.empty(512, 3, 5, 7, device="meta"), "svr")
         ops.rank_pool(torch.empty(512, 3, 4, 4, device="meta"))
         ops.warp(torch.empty(1, 3, 5, 7, device="meta"), torch.eye(3)[None])

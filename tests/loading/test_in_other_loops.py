@@ -151,7 +151,7 @@ def test_a_lock_that_fixes_the_default_of_python_3_14_does_not_end_forking(monke
 
 def test_the_readmes_example_runs_unguarded_where_processes_are_spawned(shards, tmp_path):
     code = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "README.md").read_text(), re.DOTALL)[1]
-    code = re.sub(r'"shards.*?"', repr(str(shards)), code).replace("shuffle=True", "shuffle=True, workers=1")
+    code = re.sub('"videos"', repr(str(shards)), code).replace("shuffle=True", "shuffle=True, workers=1")
     (tmp_path / "script.py").write_text(f"import multiprocessing\nmultiprocessing.set_start_method('spawn')\n{code}")
     result = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
     assert result.returncode == 0 and result.stdout.count("torch.Size") == 2, result.stderr

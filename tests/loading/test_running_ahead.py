@@ -113,12 +113,17 @@ def test_an_outage_between_epochs_is_forgotten(shards, data):
     with serving(shards, delay_seconds=0.2) as server, make(data, workers=0) as plain:
         remote = sv.Dataset(server.url + "/<000..003>.tar", storage=sv.Storage(retries=0))
         with make(remote, workers=1, batch_size=24) as loader:
-            refused, batches = [], iter(loader)
-            next(batches), list(plain)
-            server.fault = lambda: refused.append(1) or "503"
-            while not refused:  # The second epoch was asked for with the first, and the third when that was taken.
-                time.sleep(0.01)
-            server.fault = str
-            assert not list(batches)
+            refused = []
+            for _ in range(10):  # Later epochs are asked for when a batch is taken, perhaps before the outage starts.
+                list(plain)
+                next(batches := iter(loader))
+                server.fault, deadline = lambda: refused.append(1) or "503", time.monotonic() + 2
+                while not refused and time.monotonic() < deadline:
+                    time.sleep(0.01)
+                server.fault = str
+                assert not list(batches)
+                if refused:
+                    break
+            assert refused
             for _ in range(3):
                 assert torch.equal(pixels(loader), pixels(plain))

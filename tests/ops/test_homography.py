@@ -231,8 +231,9 @@ def test_d2net_runs_under_fp32_precision_and_leaves_it_alone(tmp_path, trunk_wei
     expected = network(frame)
     torch.backends.fp32_precision = "ieee"
     try:
+        before = torch.backends.cudnn.conv.fp32_precision  # A library in an earlier test may have pinned it.
         torch.testing.assert_close(network(frame), expected)
-        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+        assert (torch.backends.fp32_precision, torch.backends.cudnn.conv.fp32_precision) == ("ieee", before)
     finally:
         torch.backends.fp32_precision = "none"
     assert torch.backends.cudnn.allow_tf32
