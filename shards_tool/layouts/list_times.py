@@ -12,7 +12,17 @@ import av
 from shards_tool.choices import Choices
 from shards_tool.layouts.kinds import is_rating
 from streamvid import InputError, VideoError
-from streamvid.labels import Finder, Roles, Table, names_a_measure, parse_seconds, two_times, whole_number, words
+from streamvid.labels import (
+    MILLISECONDS,
+    Finder,
+    Roles,
+    Table,
+    names_a_measure,
+    parse_seconds,
+    two_times,
+    whole_number,
+    words,
+)
 from streamvid.video import open_video
 
 _TIME_NAMES = {
@@ -20,7 +30,6 @@ _TIME_NAMES = {
     "end": re.compile(r"\b(end|stop|offset|finish)|(end|stop)\b"),
     "duration": re.compile(r"\b(dur|duration|length)\b"),
 }
-_MILLISECONDS = {"ms", "msec", "millis", "milliseconds"}
 _OTHER_UNITS = re.compile(r"frame|\b(f|idx|index|samples?|pts|ticks?|us|ns|micro\w*|nano\w*|min\w*|hours?|bytes?)\b")
 # What a column's name may say, besides start or end, and still plainly be about a clip.
 _OF_A_CLIP = re.compile(r"t|s|at|in|of|clip|video|segment|seg|action|event|cut|trim|ts|pos|position")
@@ -164,4 +173,4 @@ def ticks_per_second(table: Table, column: int, choices: Choices) -> float:
     if _OTHER_UNITS.search(table.title(column)):
         remedy = "Pass --time-unit, such as --time-unit 30fps, or --column start=none to pack whole videos"
         raise table.unclear(column, "times, but not in seconds", remedy)
-    return 1000 if _MILLISECONDS.intersection(words(table.header[column])) else 1
+    return 1000 if MILLISECONDS.intersection(words(table.header[column])) else 1

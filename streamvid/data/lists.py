@@ -9,6 +9,7 @@ from typing import Any
 from streamvid.errors import InputError, InputFileError
 from streamvid.labels import (
     JSON_LINES,
+    MILLISECONDS,
     SplitNames,
     Table,
     column_name,
@@ -29,8 +30,7 @@ from streamvid.labels import (
 _PATH = ("path", "video_path", "file_path", "filepath", "video", "file", "filename", "file_name", "source")
 _LABEL = ("label", "class", "class_name", "category")
 _START, _END = {"start", "begin", "onset"}, {"end", "stop", "finish", "offset"}
-_MILLISECONDS = {"ms", "msec", "millis", "milliseconds"}
-_OF_TIME = {"t", "time", "timestamp", "timecode", "at", "s", "sec", "secs", "second", "seconds", *_MILLISECONDS}
+_OF_TIME = {"t", "time", "timestamp", "timecode", "at", "s", "sec", "secs", "second", "seconds", *MILLISECONDS}
 _OF_A_SPAN = {"clip", "segment", "action", "event"}
 _FACTS = ("seconds", "frames", "height", "width")  # What a dataset knows of every video.
 
@@ -97,7 +97,7 @@ def _seconds(table: Table, used: set[int | None]) -> list[tuple[float, float] | 
     if start is None or stop is None:
         raise InputError(f"{table.path}: a span needs the columns start and end, in seconds, and it has only one.")
     used |= {start, stop}
-    ticks = [1000 if _MILLISECONDS & set(words(table.header[column])) else 1 for column in (start, stop)]
+    ticks = [1000 if MILLISECONDS & set(words(table.header[column])) else 1 for column in (start, stop)]
     times = ((place, cells[start], cells[stop]) for place, cells in table.rows)
     return [
         None if is_missing(a) and is_missing(b) else parse_span(a, b, place, ticks=ticks, is_duration=end is None)

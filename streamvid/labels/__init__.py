@@ -30,6 +30,7 @@ from streamvid.labels.naming import (
     words,
 )
 from streamvid.labels.text import (
+    MILLISECONDS,
     Roles,
     Row,
     Table,
@@ -54,6 +55,7 @@ __all__ = [
     "JSON_LINES",
     "MAX_CLASSES",
     "MAX_SPLITS",
+    "MILLISECONDS",
     "TRAIN_SHARE",
     "UNUSED",
     "Finder",

@@ -15,6 +15,7 @@ from streamvid.labels.folder import VIDEO_SUFFIXES
 from streamvid.labels.naming import words
 
 MAX_BYTES = 1 << 30
+MILLISECONDS = frozenset(("ms", "msec", "millis", "milliseconds"))  # In the name of a column of times.
 _TITLE_ROWS = 30  # A header is looked for in this many rows.
 _SEPARATORS = ",;\t|"
 _ENDING = "|".join(re.escape(suffix) for suffix in sorted(VIDEO_SUFFIXES))
