@@ -272,30 +272,49 @@ def store_some(array: Any, index: int, vector: Any, count: int) -> None:
         _store_masked(array, index, vector, count)
 
 
+def _gathered(context: Any, builder: Any, array_type: Any, array: Any, start: Any, offsets: Any) -> Any:
+    """Two vectors: the elements at 16 int32 `offsets` in memory, and those after them."""
+    element, pair = _stored_type(array_type).element, ir.IntType(2 * array_type.dtype.bitwidth)
+    base = _pointer(context, builder, array_type, array, start, element)
+    pairs = ir.Constant(ir.VectorType(pair, LANES), None)
+    for i in range(LANES):
+        address = builder.gep(base, [builder.load(builder.gep(offsets, [I32(i)]))])
+        pairs = builder.insert_element(pairs, builder.load(builder.bitcast(address, pair.as_pointer()), align=1), I32(i))
+    both = builder.bitcast(pairs, ir.VectorType(element, 2 * LANES))
+    halves = [_widen(builder, shuffle(builder, both, both, range(k, 2 * LANES, 2))) for k in (0, 1)]
+    return context.make_tuple(builder, types.UniTuple(VECTOR, 2), halves)
+
+
 @intrinsic
 def gather_pairs(_: Any, array: Any, start: Any, stride: Any, rows: Any, columns: Any) -> Any:
     """The elements at `start + rows * stride + columns`, and the elements after them, as two vectors."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         row_starts = builder.mul(builder.fptosi(args[3], INTS), repeat(builder, builder.trunc(args[2], I32)))
-        offsets = builder.add(row_starts, builder.fptosi(args[4], INTS))
-        spilled = cgutils.alloca_once(builder, INTS)
-        # Offsets pass through memory, and atomic loads stop LLVM from turning that into 16 lane extractions.
-        builder.store(offsets, spilled).volatile = True
-        element = _stored_type(array).element
-        pair = ir.IntType(2 * array.dtype.bitwidth)
-        base = _pointer(context, builder, array, args[0], args[1], element)
-        pairs = ir.Constant(ir.VectorType(pair, LANES), None)
-        for i in range(LANES):
-            slot = builder.gep(builder.bitcast(spilled, I32.as_pointer()), [I32(i)])
-            address = builder.gep(base, [builder.load_atomic(slot, "monotonic", 4)])
-            value = builder.load(builder.bitcast(address, pair.as_pointer()), align=1)
-            pairs = builder.insert_element(pairs, value, I32(i))
-        both = builder.bitcast(pairs, ir.VectorType(element, 2 * LANES))
-        halves = [_widen(builder, shuffle(builder, both, both, range(k, 2 * LANES, 2))) for k in (0, 1)]
-        return context.make_tuple(builder, types.UniTuple(VECTOR, 2), halves)
+        offsets = cgutils.alloca_once_value(builder, builder.add(row_starts, builder.fptosi(args[4], INTS)))
+        return _gathered(context, builder, array, args[0], args[1], builder.bitcast(offsets, I32.as_pointer()))
 
     return types.UniTuple(VECTOR, 2)(array, types.intp, types.intp, rows, columns), generate
+
+
+@intrinsic
+def store_offsets(_: Any, array: Any, index: Any, offsets: Any) -> Any:
+    """Keep whole numbers in a float32 array for `gather_pairs_at`, which alone can read them."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        builder.store(builder.fptosi(args[2], INTS), _pointer(context, builder, array, args[0], args[1], INTS), align=1)
+
+    return types.void(array, types.intp, offsets), generate
+
+
+@intrinsic
+def gather_pairs_at(_: Any, array: Any, start: Any, offsets: Any, index: Any) -> Any:
+    """Like `gather_pairs`, at offsets that were stored a while ago, so that the loads need not wait for them."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return _gathered(context, builder, array, *args[:2], _pointer(context, builder, offsets, *args[2:], I32))
+
+    return types.UniTuple(VECTOR, 2)(array, types.intp, offsets, types.intp), generate
 
 
 @helper

@@ -5,13 +5,16 @@ from typing import Any
 import numpy as np
 
 from streamvid._kernels import simd
-from streamvid._kernels.jit import helper, kernel
+from streamvid._kernels.jit import allocating_helper, helper, kernel
 from streamvid._kernels.simd import LANES, clamp, if_less, load, maximum, minimum
 
 _SLACK = 1e-4  # Of a pixel, for rounding.
 _WHOLE = 0.999  # The cover from which a pixel is inside.
-_TILE_HEIGHT, _TILE_WIDTH = 16, 16 * LANES
-_STEADY = 0.08  # The drift from one pixel to the next up to which most runs of 16 need no gather.
+_STEADY = 0.01  # The drift from one pixel to the next up to which plain loads beat gathers.
+_TILE_HEIGHT, _TILE_WIDTH = 32, 4 * LANES
+_MAX_PACKED = 24 * _TILE_HEIGHT * _TILE_WIDTH  # Packing repays its copy unless a tile shrinks far more of the source.
+_FAR = 1 << 30
+_MAX_DEPTHS = 16  # The ratio of w within a box beyond which it is too near the horizon for its corners to be trusted.
 
 
 @helper
@@ -64,15 +67,6 @@ def _inverse(matrix: Any, height: int, width: int) -> Any:
 def _lanes(mirrored: bool) -> Any:
     """They run backwards in a mirrored frame, so that they run forwards in the source."""
     return simd.reverse(simd.ramp()) if mirrored else simd.ramp()
-
-
-@helper
-def _blend_packed(corners: Any, channel: int, dx: Any, dy: Any) -> Any:
-    (a, b), (c, d) = corners
-    a, b = simd.unpack_byte(a, channel), simd.unpack_byte(b, channel)
-    c, d = simd.unpack_byte(c, channel), simd.unpack_byte(d, channel)
-    top, bottom = a + (b - a) * dx, c + (d - c) * dx
-    return top + (bottom - top) * dy
 
 
 @helper
@@ -129,8 +123,8 @@ def _inner_run(frame: Any, inverse: Any, row: int, left: int, stop: int, out: An
 
 
 @helper
-def _any_block(frame: Any, inverse: Any, row: int, left: int, out: Any, mirrored: bool, zeros: bool) -> Any:
-    """Warp any 16 pixels, and give their cover."""
+def _any_block(frame: Any, inverse: Any, row: int, left: int, out: Any, mask: Any, mirrored: bool, zeros: bool) -> None:
+    """Warp any 16 pixels."""
     channels, source_height, source_width = frame.shape
     source_size, size, room = source_height * source_width, out.shape[1] * out.shape[2], out.shape[2] - left
     from_x, from_y, w = _source(inverse, _lanes(mirrored) + left, row)
@@ -155,7 +149,8 @@ def _any_block(frame: Any, inverse: Any, row: int, left: int, out: Any, mirrored
                 else simd.bilinear(frame, plane * source_size, source_height, source_width, from_x, from_y)
             )
             _put(out, to + plane * size, value * gain, room, mirrored)
-    return cover
+    if len(mask):
+        _put(mask, to, if_less(_WHOLE, cover, 1, 0), room, mirrored)
 
 
 @helper
@@ -168,57 +163,132 @@ def _warp_planes(frame: Any, inverse: Any, out: Any, mask: Any, zeros: bool) -> 
             if len(mask):
                 mask[0, row, start:left] = 1
             if left < width:
-                cover = _any_block(frame, inverse, row, left, out, mirrored, zeros)
-                if len(mask):
-                    _put(mask, row * width + left, if_less(_WHOLE, cover, 1, 0), width - left, mirrored)
+                _any_block(frame, inverse, row, left, out, mask, mirrored, zeros)
                 left += LANES
 
 
 @helper
-def _warp_packed(frame: Any, inverse: Any, packed: Any, out: Any, mask: Any, zeros: bool) -> None:
-    """Three planes of bytes, by way of a word for each pixel, so that one gather serves all of them."""
+def _reach(m: Any, box: Any) -> Any:
+    """The box of pixels around where a matrix takes a box, with room for rounding.
+
+    A box is (top, left, bottom, right), and its ends are included.
+    """
+    top, left, bottom, right = box
+    first_w = m[2][0] * left + m[2][1] * top + m[2][2]
+    y0, x0, y1, x1 = np.inf, np.inf, -np.inf, -np.inf
+    for x, y in (left, top), (right, top), (left, bottom), (right, bottom):
+        w = m[2][0] * x + m[2][1] * y + m[2][2]
+        to_x, to_y = (m[0][0] * x + m[0][1] * y + m[0][2]) / w, (m[1][0] * x + m[1][1] * y + m[1][2]) / w
+        if not (1 / _MAX_DEPTHS < w / first_w < _MAX_DEPTHS and abs(to_x) + abs(to_y) < _FAR):
+            return -_FAR, -_FAR, _FAR, _FAR
+        y0, x0, y1, x1 = min(y0, to_y), min(x0, to_x), max(y1, to_y), max(x1, to_x)
+    return int(np.floor(y0 - 0.5)), int(np.floor(x0 - 0.5)), int(np.ceil(y1 + 0.5)), int(np.ceil(x1 + 0.5))
+
+
+@helper
+def _nearest_inside(box: Any, height: int, width: int) -> Any:
+    """The pixels of a frame that are nearest to a box, and at least 16 in a row."""
+    top, bottom = min(max(box[0], 0), height - 1), min(max(box[2], 0), height - 1)
+    left = min(max(box[1], 0), width - LANES)
+    return top, left, bottom, min(max(box[3], left + LANES - 1), width - 1)
+
+
+@helper
+def _pack(frame: Any, box: Any, packed: Any) -> None:
+    """Copy a box of three planes into a word for each pixel, so that one gather serves all of them."""
+    (_, height, width), (top, left, bottom, right) = frame.shape, box
+    size, columns = height * width, right + 1 - left
+    for row in range(top, bottom + 1):
+        for block in range(0, columns, LANES):
+            column = min(block, columns - LANES)
+            at = row * width + left + column
+            red, green, blue = load(frame, at), load(frame, size + at), load(frame, 2 * size + at)
+            simd.store(packed, (row - top) * columns + column, simd.pack_bytes(red, green, blue))
+
+
+@helper
+def _note_taps(taps: Any, at: int, box: Any, from_x: Any, from_y: Any, gain: Any) -> None:
+    """Where 16 pixels lie in a packed box. A tap beyond its last row or column weighs nothing."""
+    top, left, bottom, right = box
+    x, y = clamp(from_x, left, right) - left, clamp(from_y, top, bottom) - top
+    simd.store_offsets(taps, at, simd.floor(y) * (right + 1 - left) + simd.floor(x))
+    simd.store(taps, at + LANES, x - simd.floor(x))
+    simd.store(taps, at + 2 * LANES, y - simd.floor(y))
+    simd.store(taps, at + 3 * LANES, gain)
+
+
+@helper
+def _blend_packed(corners: Any, channel: int, dx: Any, dy: Any) -> Any:
+    (a, b), (c, d) = corners
+    a, b = simd.unpack_byte(a, channel), simd.unpack_byte(b, channel)
+    c, d = simd.unpack_byte(c, channel), simd.unpack_byte(d, channel)
+    top, bottom = a + (b - a) * dx, c + (d - c) * dx
+    return top + (bottom - top) * dy
+
+
+@helper
+def _blend_taps(taps: Any, at: int, packed: Any, columns: int, out: Any, to: int, room: int) -> None:
+    corners = simd.gather_pairs_at(packed, 0, taps, at), simd.gather_pairs_at(packed, columns, taps, at)
+    dx, dy, gain = load(taps, at + LANES), load(taps, at + 2 * LANES), load(taps, at + 3 * LANES)
+    size = out.shape[1] * out.shape[2]
+    for plane in range(3):
+        value = _blend_packed(corners, plane, dx, dy) * gain
+        _put(out, to + plane * size, value, room, False)
+
+
+@helper
+def _warp_tile(frame: Any, inverse: Any, tile: Any, packed: Any, taps: Any, out: Any, mask: Any, zeros: bool) -> None:
+    """Warp a box of three planes of bytes, from a copy of its source that stays in the cache. Black is left out."""
+    (_, source_height, source_width), width, (top, left, bottom, right) = frame.shape, out.shape[2], tile
+    reach = _reach(inverse, (top, left, bottom, left + simd.padded(right + 1 - left) - 1))
+    if zeros and (min(reach[2], reach[3]) < 0 or reach[0] >= source_height or reach[1] >= source_width):
+        return
+    box = _nearest_inside(reach, source_height, source_width)
+    is_inside, rows, columns = box == reach, box[2] + 1 - box[0], box[3] + 1 - box[1]
+    if (rows + 1) * columns >= len(packed):
+        for row in range(top, bottom + 1):
+            for column in range(left, right + 1, LANES):
+                _any_block(frame, inverse, row, column, out, mask, False, zeros)
+        return
+    _pack(frame, box, packed)
+    # Two short loops, since a processor cannot overlap the turns of one long one.
+    for row in range(top, bottom + 1):
+        start, stop = right + 1, left
+        for column in range(left, right + 1, LANES):
+            from_x, from_y, w = _source(inverse, simd.ramp() + column, row)
+            cover = simd.splat(1) if is_inside else _cover(from_x, from_y, w, source_height, source_width)
+            if len(mask):
+                _put(mask, row * width + column, if_less(_WHOLE, cover, 1, 0), width - column, False)
+            _note_taps(taps, 4 * (column - left), box, from_x, from_y, cover if zeros else simd.splat(1))
+            if is_inside or not zeros or not simd.all_less(cover, _SLACK):
+                start, stop = min(start, column), column + 1
+        for column in range(start, stop, LANES):
+            _blend_taps(taps, 4 * (column - left), packed, columns, out, row * width + column, width - column)
+
+
+@allocating_helper
+def _warp_tiles(frame: Any, matrix: Any, inverse: Any, out: Any, mask: Any, zeros: bool) -> None:
     (_, source_height, source_width), (_, height, width) = frame.shape, out.shape
-    source_size, size = source_height * source_width, height * width
-    for block in range(0, source_size, LANES):
-        at = min(block, source_size - LANES)
-        red, green, blue = load(frame, at), load(frame, source_size + at), load(frame, 2 * source_size + at)
-        simd.store(packed, at, simd.pack_bytes(red, green, blue))
-    # In tiles, since a turned row crosses many rows of the source.
-    across = -(-width // _TILE_WIDTH)
-    for tile in range(-(-height // _TILE_HEIGHT) * across):
-        top, start = tile // across * _TILE_HEIGHT, tile % across * _TILE_WIDTH
-        for row in range(top, min(top + _TILE_HEIGHT, height)):
-            for left in range(start, min(start + _TILE_WIDTH, width), LANES):
-                from_x, from_y, w = _source(inverse, simd.ramp() + left, row)
-                cover, to = _cover(from_x, from_y, w, source_height, source_width), row * width + left
-                if len(mask):
-                    _put(mask, to, if_less(_WHOLE, cover, 1, 0), width - left, False)
-                gain = cover if zeros else simd.splat(1)
-                if simd.all_less(gain, _SLACK):
-                    for plane in range(3):
-                        _put(out, to + plane * size, simd.splat(0), width - left, False)
-                    continue
-                from_x, from_y = clamp(from_x, 0, source_width - 1), clamp(from_y, 0, source_height - 1)
-                x0, y0 = minimum(simd.floor(from_x), source_width - 2), minimum(simd.floor(from_y), source_height - 2)
-                above = simd.gather_pairs(packed, 0, source_width, y0, x0)
-                corners = above, simd.gather_pairs(packed, source_width, source_width, y0, x0)
-                for plane in range(3):
-                    value = _blend_packed(corners, plane, from_x - x0, from_y - y0)
-                    _put(out, to + plane * size, value * gain, width - left, False)
+    packed, taps = np.empty(_MAX_PACKED, np.float32), simd.scratch(4 * _TILE_WIDTH)
+    top, left, bottom, right = 0, 0, height - 1, width - 1
+    if zeros:
+        out.fill(0)
+        mask.fill(0)
+        top, left, bottom, right = _nearest_inside(_reach(matrix, (-1, -1, source_height, source_width)), height, width)
+    for y in range(top, bottom + 1, _TILE_HEIGHT):
+        for x in range(left, right + 1, _TILE_WIDTH):
+            tile = y, x, min(y + _TILE_HEIGHT - 1, bottom), min(x + _TILE_WIDTH - 1, right)
+            _warp_tile(frame, inverse, tile, packed, taps, out, mask, zeros)
 
 
 @kernel
 def warp(frames: Any, matrices: Any, out: Any, mask: Any, zeros: bool) -> None:
     """`matrices` map source pixels to output pixels. `mask` has one channel, or none if it is not wanted."""
-    count, channels, source_height, source_width = frames.shape
-    height, width, size = out.shape[2], out.shape[3], source_height * source_width
-    # Packing repays its copy unless the output is far smaller.
-    may_pack = frames.itemsize == 1 and channels == 3 and source_height > 1 and LANES <= size <= 8 * height * width
-    packed = np.empty(0, np.float32)
+    count, channels, height, width = out.shape
+    may_pack = frames.itemsize == 1 and channels == 3 and min(frames.shape[3], width) >= LANES
     for n in range(count):
         inverse = _inverse(matrices[n], height, width)
         if may_pack and max(abs(abs(inverse[0][0]) - 1), abs(inverse[1][0])) > _STEADY:
-            packed = packed if len(packed) else np.empty(size, np.float32)
-            _warp_packed(frames[n], inverse, packed, out[n], mask[n], zeros)
+            _warp_tiles(frames[n], matrices[n], inverse, out[n], mask[n], zeros)
         else:
             _warp_planes(frames[n], inverse, out[n], mask[n], zeros)
