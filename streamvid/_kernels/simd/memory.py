@@ -276,12 +276,18 @@ def _gathered(context: Any, builder: Any, array_type: Any, array: Any, start: An
     """Two vectors: the elements at 16 int32 `offsets` in memory, and those after them."""
     element, pair = _stored_type(array_type).element, ir.IntType(2 * array_type.dtype.bitwidth)
     base = _pointer(context, builder, array_type, array, start, element)
+    # Floats are loaded in an order that lets a processor part them within each four lanes, which is quicker.
+    is_float = element == FLOATS.element
+    order = sorted(range(LANES), key=lambda lane: is_float and lane & 2)
     pairs = ir.Constant(ir.VectorType(pair, LANES), None)
-    for i in range(LANES):
-        address = builder.gep(base, [builder.load(builder.gep(offsets, [I32(i)]))])
-        pairs = builder.insert_element(pairs, builder.load(builder.bitcast(address, pair.as_pointer()), align=1), I32(i))
+    for i, lane in enumerate(order):
+        address = builder.bitcast(builder.gep(base, [builder.load(builder.gep(offsets, [I32(lane)]))]), pair.as_pointer())
+        pairs = builder.insert_element(pairs, builder.load(address, align=1), I32(i))
     both = builder.bitcast(pairs, ir.VectorType(element, 2 * LANES))
-    halves = [_widen(builder, shuffle(builder, both, both, range(k, 2 * LANES, 2))) for k in (0, 1)]
+    if is_float:
+        both = llvm(builder, "arithmetic.fence.v32f32", both.type, both)
+    places = [2 * order.index(lane) for lane in range(LANES)]
+    halves = [_widen(builder, shuffle(builder, both, both, [place + k for place in places])) for k in (0, 1)]
     return context.make_tuple(builder, types.UniTuple(VECTOR, 2), halves)
 
 
