@@ -61,6 +61,28 @@ def test_any_motion_of_any_frame_equals_a_slow_warp_up_to_the_border(border, dty
         assert mask[0][cover > 0.9999].all() and not mask[0][cover < 0.998].any()
 
 
+@pytest.mark.parametrize("border", ["zeros", "replicate"])
+def test_frames_turned_and_scaled_far_equal_a_slow_warp(border):
+    rng = np.random.default_rng(0)
+    for _ in range(80):
+        height, width, *size = rng.integers(10, (400, 400, 150, 200)).tolist()
+        source = torch.from_numpy(rng.integers(0, 256, (3, height, width), np.uint8))
+        degrees, scale = rng.choice([0, 90, rng.uniform(0, 360)]), 2 ** rng.uniform(-3, 2)
+        matrix = np.vstack([cv2.getRotationMatrix2D((0, 0), degrees, scale), [*rng.uniform(-1e-4, 1e-4, 2), 1]])
+        matrix[:2, 2] = rng.uniform(0, size[::-1]) - matrix[:2, :2] @ rng.uniform(0, (width, height))
+        ours, mask = ops.warp_with_mask(source[None], torch.tensor(matrix)[None], size=size, border=border)
+        expected, cover = slow_warp(source, torch.tensor(matrix), size, border)
+        assert (ours[0] - expected).abs().max() < 0.6
+        assert mask[0][cover > 0.9999].all() and not mask[0][cover < 0.998].any()
+
+
+def test_what_lies_behind_the_camera_is_black():
+    inverse = torch.tensor([[0.1, -1, 100], [0, -0.9, 80], [0, -0.01, 1]]) * -1  # The horizon is row 100.
+    source = torch.full((1, 3, 200, 200), 255, dtype=torch.uint8)
+    ours, mask = ops.warp_with_mask(source, inverse.inverse()[None], size=(400, 64))
+    assert not ours[..., :100, :].any() and not mask[..., :100, :].any() and ours[..., 200:, :].eq(255).all()
+
+
 def test_whole_pixel_moves_are_exact_and_the_mask_marks_what_is_inside():
     warped, mask = ops.warp_with_mask(frames().float(), -2 * MATRICES)
     assert torch.equal(warped[1, :, 2:, :31], frames()[1, :, :-2, :31].flip(-1).float())

@@ -281,7 +281,9 @@ def _gathered(context: Any, builder: Any, array_type: Any, array: Any, start: An
     order = sorted(range(LANES), key=lambda lane: is_float and lane & 2)
     pairs = ir.Constant(ir.VectorType(pair, LANES), None)
     for i, lane in enumerate(order):
-        address = builder.bitcast(builder.gep(base, [builder.load(builder.gep(offsets, [I32(lane)]))]), pair.as_pointer())
+        address = builder.bitcast(
+            builder.gep(base, [builder.load(builder.gep(offsets, [I32(lane)]))]), pair.as_pointer()
+        )
         pairs = builder.insert_element(pairs, builder.load(address, align=1), I32(i))
     both = builder.bitcast(pairs, ir.VectorType(element, 2 * LANES))
     if is_float:

@@ -249,13 +249,14 @@ def _warp_tile(frame: Any, inverse: Any, tile: Any, packed: Any, taps: Any, out:
     if zeros and (min(reach[2], reach[3]) < 0 or reach[0] >= source_height or reach[1] >= source_width):
         return
     box = _nearest_inside(reach, source_height, source_width)
-    is_inside, rows, columns = box == reach, box[2] + 1 - box[0], box[3] + 1 - box[1]
+    rows, columns = box[2] + 1 - box[0], box[3] + 1 - box[1]
     if (rows + 1) * columns >= len(packed):
         for row in range(top, bottom + 1):
             for column in range(left, right + 1, LANES):
                 _any_block(frame, inverse, row, column, out, mask, False, zeros)
         return
     _pack(frame, box, packed)
+    is_inside = box == reach and inverse[2][0] * left + inverse[2][1] * top + inverse[2][2] > 0
     # Two short loops, since a processor cannot overlap the turns of one long one.
     for row in range(top, bottom + 1):
         start, stop = right + 1, left
