@@ -107,7 +107,8 @@ def require_type(kinds: Any, wanted: str, /, **values: object) -> None:
 def require_whole(low: float = -math.inf, /, **values: Any) -> None:
     """Raise InputError unless every named value is a whole number of at least `low`."""
     for name, value in values.items():
-        is_whole = isinstance(value, numbers.Integral) or (hasattr(value, "__index__") and not value.ndim)
+        plain = value.item() if getattr(value, "ndim", None) == 0 else value  # Such as a tensor.
+        is_whole = isinstance(plain, numbers.Integral)
         if not is_whole or value < low:
             wanted = "a whole number" + (f" of at least {low}" if low > -math.inf else "")
             raise (InputError if is_whole else InputTypeError)(f"{name} must be {wanted}, not {_shown(value)}.")

@@ -11,13 +11,7 @@ from train import options as shared
 def _parser() -> cli.Parser:
     description = "Test a checkpoint on shards. Several checkpoints are averaged with equal weights."
     parser = cli.Parser.of("train.evaluate", description)
-    parser.add_argument(
-        "checkpoints",
-        nargs="+",
-        type=Path,
-        metavar="CHECKPOINT",
-        help="best.pt, last.pt, or a run's folder for its best.pt",
-    )
+    parser.add_argument("checkpoints", nargs="+", type=Path, metavar="CHECKPOINT", help=shared.CHECKPOINT_HELP)
     shared.add_stream(parser)
     parser.add_argument("--split", default="test", help="the split to test, or all")
     parser.add_argument(

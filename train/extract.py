@@ -16,12 +16,14 @@ def _parser() -> cli.Parser:
         nargs="?",
         type=Path,
         metavar="CHECKPOINT",
-        help="best.pt, last.pt, or a run's folder for its best.pt (default: the bare --backbone)",
+        help=f"{shared.CHECKPOINT_HELP} (default: the bare --backbone)",
     )
     shared.add_stream(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for the features")
     parser.add_argument("--split", default="all", help="the split to take, or all")
-    parser.add_argument("--fold", type=cli.positive, default=1, metavar="N", help="which of the official splits")
+    parser.add_argument(
+        "--fold", type=cli.positive, metavar="N", help="which official split (default: the checkpoint's, or 1)"
+    )
     shared.add_windows(parser)
     bare = parser.add_argument_group("without a checkpoint")
     bare.add_argument("--backbone", metavar="NAME", help="a timm model, hf-hub:OWNER/NAME or a folder (default: none)")

@@ -7,6 +7,8 @@ from pathlib import Path
 import streamvid as sv
 from streamvid import cli
 
+CHECKPOINT_HELP = "best.pt, last.pt, or a run's folder for its best.pt"
+
 
 def add_stream(parser: cli.Parser) -> None:
     parser.add_argument(
@@ -29,7 +31,9 @@ def add_stream(parser: cli.Parser) -> None:
     )
 
 
-def open_dataset(options: argparse.Namespace, split: str | None, fold: int) -> "sv.Dataset":
+def open_dataset(options: argparse.Namespace, name: str, fold: int) -> "sv.Dataset":
+    """The split of this name, or with "all" every video."""
+    split = None if name == "all" else name
     storage = sv.Storage(options.cache, int(options.cache_gb * 1e9))
     data = sv.Dataset(options.stream, None if options.list else split, fold=fold, storage=storage)
     if options.list:  # It comes first, since it may make the split.
@@ -68,6 +72,10 @@ def add_windows(parser: cli.Parser) -> None:
     )
 
 
+def hop_of(options: argparse.Namespace) -> float | None:
+    return options.hop or (options.window and options.window / 2)
+
+
 def windows_of(data: "sv.Dataset", options: argparse.Namespace) -> "tuple[sv.Dataset, list[int]]":
     """The rows' windows, and how many each row has."""
     if options.window is None:
@@ -76,7 +84,7 @@ def windows_of(data: "sv.Dataset", options: argparse.Namespace) -> "tuple[sv.Dat
         return data, [1] * len(data)
 
     def slid(rows: sv.Dataset) -> sv.Dataset:
-        return rows.windows(options.window, options.hop or options.window / 2, unit="seconds")
+        return rows.windows(options.window, hop_of(options), unit="seconds")
 
     return slid(data), [len(slid(data.select([row]))) for row in range(len(data))]
 

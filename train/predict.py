@@ -16,9 +16,7 @@ def _predict(options: argparse.Namespace) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = cli.Parser.of("train.predict", "Print the likeliest classes of video files, or their timelines.")
-    parser.add_argument(
-        "checkpoint", type=Path, metavar="CHECKPOINT", help="best.pt, last.pt, or a run's folder for its best.pt"
-    )
+    parser.add_argument("checkpoint", type=Path, metavar="CHECKPOINT", help=shared.CHECKPOINT_HELP)
     parser.add_argument(
         "videos", nargs="+", metavar="VIDEO", help="files or folders; without --window, each video is one action"
     )

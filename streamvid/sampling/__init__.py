@@ -3,7 +3,7 @@
 from streamvid.sampling.plan import Plan, Step
 from streamvid.sampling.samplers import Bursts, Choice, Clip, EveryFrame, Layout, Sampler, Segments
 from streamvid.sampling.seeding import generator
-from streamvid.sampling.view import Size, View, canvas_of, checked_size
+from streamvid.sampling.view import Size, View, canvas_of, checked_size, sides_of
 
 __all__ = [
     "Bursts",
@@ -20,4 +20,5 @@ __all__ = [
     "canvas_of",
     "checked_size",
     "generator",
+    "sides_of",
 ]

@@ -64,6 +64,11 @@ class Choice(NamedTuple):
     seconds: NDArray[np.float64]
 
     @property
+    def total(self) -> int:
+        """The steps that the video has."""
+        return len(self.seconds if self.timeline is None else self.timeline)
+
+    @property
     def steps(self) -> NDArray[np.int64]:
         """Of the sampled frames. They may lie past either end."""
         return np.add.outer(self.starts, np.arange(self.length) * self.stride).ravel()
@@ -71,7 +76,7 @@ class Choice(NamedTuple):
     @property
     def mask(self) -> NDArray[np.bool_]:
         """For each sampled frame, whether it is more than a repeat of the end frame."""
-        starts, count = self.starts.tolist(), len(self.seconds if self.timeline is None else self.timeline)
+        starts, count = self.starts.tolist(), self.total
         if min(starts) >= 0 and max(starts) + (self.length - 1) * self.stride < count:
             return np.ones(len(starts) * self.length, bool)
         return ((steps := self.steps) >= 0) & (steps < count)
@@ -81,20 +86,19 @@ class Choice(NamedTuple):
         steps = self.steps
         first, last = int(steps.min()), int(steps.max())
         stop = last + (self.stride if self.length > 1 else max(round((last - first) / max(len(steps) - 1, 1)), 1))
-        count = len(self.seconds if self.timeline is None else self.timeline)
         if len(self.starts) > 1:
-            stop = max(min(stop, count), first + 1)
+            stop = max(min(stop, self.total), first + 1)
         if fps is not None:
             return float(self.seconds[0] + first / fps), float(self.seconds[0] + stop / fps)
-        mean = (end - self.seconds[0]) / count
-        a, b = (self.seconds[s] if 0 <= s < count else self.seconds[0] + s * mean for s in (first, stop))
+        mean = (end - self.seconds[0]) / self.total
+        a, b = (self.seconds[s] if 0 <= s < self.total else self.seconds[0] + s * mean for s in (first, stop))
         return float(a), float(b)
 
     def held(self, neighbours: tuple[int, ...] = (0,)) -> tuple[Layout, NDArray[np.int64]]:
         """The layout and the numbers of the frames to decode, given the neighbours that outputs read."""
         layout, timeline = Layout(len(self.starts), self.length, self.stride, neighbours), self.timeline
         steps = np.add.outer(self.starts, layout.steps).ravel()
-        steps = np.minimum(np.maximum(steps, 0), len(self.seconds if timeline is None else timeline) - 1)
+        steps = np.minimum(np.maximum(steps, 0), self.total - 1)
         if timeline is None:
             return layout, steps
         return layout, self.seconds.searchsorted(timeline[steps] + _CLOCK_TOLERANCE_SECONDS, "right") - 1
@@ -135,8 +139,9 @@ class Sampler:
         require_positive(views=self.views)
         require_between(1, MAX_VIEWS, views=self.views)
         samplers = [copy.copy(self) for _ in range(self.views)]
-        for number, sampler in enumerate(samplers if self.views > 1 else []):
-            object.__setattr__(sampler, "at", (number + 0.5) / self.views)
+        if self.views > 1:
+            for number, sampler in enumerate(samplers):
+                object.__setattr__(sampler, "at", (number + 0.5) / self.views)
         return samplers
 
     def frames(self, seconds: NDArray[np.float64], rng: np.random.Generator | None) -> ArrayLike:

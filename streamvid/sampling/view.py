@@ -21,6 +21,11 @@ def checked_size(size: Any) -> Size:
     return int(sides[0]) if len(sides) == 1 else (int(sides[0]), int(sides[1]))
 
 
+def sides_of(size: Size) -> tuple[int, int]:
+    """The (height, width) of a box, for which one side means a square."""
+    return (size, size) if isinstance(size, int) else size
+
+
 class View(NamedTuple):
     """An output of `height` x `width` pixels that shows a box of the source.
 

@@ -44,9 +44,9 @@ def _rows(job: tuple[Location, list[slice]], tone_map: bool) -> list[Row]:
 
 def _times(data: Dataset) -> dict[int, tuple[float, float]]:
     """For the rows that are only part of a source, by number, their start and end in it, as `annotate` reads them."""
-    rows, times = data.rows, dict[int, tuple[float, float]]()
+    rows = data.rows
     cuts = recording_times(rows.videos, np.unique(rows.ids).tolist())
-    times |= {number: cuts[video] for number, video in enumerate(rows.ids.tolist()) if video in cuts}
+    times = {number: cuts[video] for number, video in enumerate(rows.ids.tolist()) if video in cuts}
     parts = np.flatnonzero(rows.spans_or_whole()[:, 1] != WHOLE)
     for number, (start, end) in zip(parts.tolist(), rows.take(parts).second_ranges().tolist(), strict=True):
         origin = times.get(number, (0, 0))[0]

@@ -29,12 +29,12 @@ def checked_range(
     name: str, value: Any, low: float = 0.0, high: float = math.inf, *, positive: bool = False
 ) -> tuple[float, float]:
     """(min, max), in order and within the limits."""
-    least, most = checked_numbers(name, value, (2,), "a pair (min, max)")
-    if not low <= least <= most <= high or (positive and least <= 0):
+    start, stop = checked_numbers(name, value, (2,), "a pair (min, max)")
+    if not low <= start <= stop <= high or (positive and start <= 0):
         limits = "above 0" if positive else f"at least {low:g}"
         limits += f" and at most {high:g}" if high < math.inf else ""
         raise InputError(f"{name} must be (min, max) in that order, each {limits}, not {value!r}.")
-    return least, most
+    return start, stop
 
 
 def interpolation_name(value: Any) -> str:

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from streamvid.errors import InputTypeError, require_above_zero, require_between, require_type
+from streamvid.errors import InputError, InputTypeError, require_above_zero, require_between, require_type
 from streamvid.ops import dispatch
 from streamvid.ops.cropping import resized_crops
 from streamvid.outputs.context import Context
-from streamvid.sampling import Size, View, checked_size
+from streamvid.sampling import Size, View, checked_size, sides_of
 from streamvid.transforms.arguments import check_clips
 from streamvid.transforms.stacking import stacked
 
@@ -88,7 +88,7 @@ class Crop(Geometric):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return (self.size, self.size) if isinstance(self.size, int) else (self.size[0], self.size[1])
+        return sides_of(self.size)
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,9 @@ class CornerCrop(Crop):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_type(Sequence, "a sequence of numbers", scales=self.scales)
-        for scale in self.scales or [0]:
+        if not self.scales:
+            raise InputError("scales must hold at least one number.")
+        for scale in self.scales:
             require_above_zero(1, scales=scale)
 
     def place(self, view: View, rng: np.random.Generator) -> View:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamvid.errors import InputError
-from streamvid.sampling import Size, View, checked_size
+from streamvid.sampling import Size, View, checked_size, sides_of
 from streamvid.transforms.arguments import checked_range, interpolation_name
 from streamvid.transforms.geometry import Geometric
 
@@ -60,7 +60,7 @@ class RandomResizedCrop(Geometric):
             )
 
     def place(self, view: View, rng: np.random.Generator) -> View:
-        size = (self.size, self.size) if isinstance(self.size, int) else self.size
+        size = sides_of(self.size)
         for height, width in random_shapes(view.height * view.width, self.scale, self.ratio, rng):
             if 0 < height <= view.height and 0 < width <= view.width:
                 top, left = int(rng.integers(view.height - height + 1)), int(rng.integers(view.width - width + 1))

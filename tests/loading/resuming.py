@@ -1,6 +1,7 @@
 """Runs the manual's examples of frameworks on each rank, unbroken and from each checkpoint, and notes their batches."""
 
 import json
+import math
 import os
 import re
 import sys
@@ -45,7 +46,15 @@ def with_trainer(example):
     whole = batches_of(first.train)
     later = [(n, example["make_trainer"](save_strategy="no", **common)) for n in range(1, len(whole))]
     resumed = [[n, batches_of(trainer.train, f"out/checkpoint-{n}")] for n, trainer in later]
-    return whole, resumed, first.evaluate()["eval_videos"]
+    first.args.per_device_eval_batch_size = 1  # So that one rank's last batch is only a repeat.
+    found, alone = first.evaluate(), first.loader(first.eval_dataset, 1, shuffle=False)
+    with torch.no_grad():
+        losses = [first.model.eval()(**batch).loss if batch.valid.all() else torch.tensor(0.0) for batch in alone]
+    torch.distributed.all_reduce(total := sum(losses))
+    torch.testing.assert_close(found["eval_loss"], total.item() / found["eval_videos"], atol=1e-5, rtol=0)
+    first.compute_metrics = None
+    assert math.isfinite(first.evaluate()["eval_loss"])
+    return whole, resumed, found["eval_videos"]
 
 
 def with_lightning(example):

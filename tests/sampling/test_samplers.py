@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -69,3 +70,10 @@ def test_wrong_arguments_are_refused(make):
 def test_a_huge_sample_is_refused_before_anything_is_allocated(make):
     with pytest.raises(sv.InputError, match="limit"):
         make()
+
+
+def test_a_count_may_be_a_tensor_but_only_a_whole_one():
+    assert choose(sv.Clip(np.array(2)), 10).tolist() == choose(sv.Clip(2), 10).tolist()
+    sv.Clip(torch.tensor(2))
+    with pytest.raises(sv.InputError, match="whole number"):
+        sv.Clip(torch.tensor(2.5))

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 import streamvid as sv
 import train
+from shards_tool.__main__ import main as shards_tool
+from streamvid.storage import RefusedError, StorageError
 from tests.support import backbones
 from tests.support.commands import call, fails, succeeds
 from tests.support.ranks import torchrun
@@ -111,3 +113,35 @@ def test_each_bad_row_is_found_though_it_fails_its_whole_batch(is_bad, batch):
     found = list(each_good(range(len(is_bad)), work, faults := []))
     assert found == [(row, row) for row, bad in enumerate(is_bad) if not bad]
     assert faults == [str(row) for row, bad in enumerate(is_bad) if bad]
+
+
+def test_a_store_that_is_down_ends_the_run_but_a_missing_file_does_not():
+    def failing(error):
+        def work(rows):
+            calls.append(rows)
+            raise error
+
+        return each_good(range(4), work, faults)
+
+    calls, faults = [], []
+    with pytest.raises(StorageError):
+        list(failing(StorageError("7 tries failed")))
+    assert len(calls) == 1 and not faults
+    assert not list(failing(RefusedError("It does not exist."))) and len(faults) == 4
+
+
+def test_a_split_is_that_of_the_checkpoints_fold(motions, backbone, tmp_path):
+    names = sorted(path.relative_to(motions / "videos").as_posix() for path in motions.glob("videos/*/*g0[1-4]*"))
+    tested = {fold: [name for name in names if f"g0{fold}" in name] for fold in (1, 2, 3)}
+    for name in names:
+        (tmp_path / "videos" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(motions / "videos" / name, tmp_path / "videos" / name)
+    for fold, held_out in tested.items():
+        (tmp_path / f"videos/testlist0{fold}.txt").write_text("\n".join(held_out))
+        (tmp_path / f"videos/trainlist0{fold}.txt").write_text("\n".join(sorted(set(names) - set(held_out))))
+    succeeds(shards_tool, "pack", tmp_path / "videos", "--out", tmp_path / "shards", "--shards", 1)
+    arguments = ["--stream", tmp_path / "shards", *QUICK]
+    recipe = ["--recipe", "finetune", "--backbone", backbone, "--max-steps", 1]
+    succeeds(run.main, *arguments, *recipe, "--fold", 2, "--out", tmp_path / "run")
+    succeeds(extract.main, tmp_path / "run", *arguments, "--split", "test", "--out", tmp_path / "f")
+    assert list(saved(tmp_path / "f")) == [f"{name}.npz" for name in tested[2]]

@@ -355,3 +355,9 @@ def test_a_function_within_a_choice_sees_its_own_clips_labels(data):
 
     batch = first_batch(data.select([0, 23, 12, 1, 22, 13]), v2.RandomApply([stamp], p=1))
     assert batch["rgb"].flatten(1)[:, 0].tolist() == batch.labels["class"].tolist()
+
+
+@pytest.mark.parametrize("side", [20, 21, 22, 23])
+def test_torchvisions_centre_crop_keeps_its_very_pixels_at_every_margin(data, side):
+    theirs = v2.CenterCrop((side, side + 10))
+    assert torch.equal(load(data, theirs), theirs(load(data)))

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import streamvid as sv
 from streamvid.cli import printable
+from streamvid.storage import RefusedError, StorageError
 
 Result = TypeVar("Result")
 _AT_ONCE = 512  # Videos that share a loader.
@@ -26,6 +27,8 @@ def each_good(
                 yield group[done], result
                 done += 1
         except (sv.VideoError, sv.ShardError) as error:
+            if isinstance(error, StorageError) and not isinstance(error, RefusedError):
+                raise  # A store that is down says nothing of the video, and each of the others would wait for it too.
             if len(group) == 1:
                 faults.append(str(error))
             else:

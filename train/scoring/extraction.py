@@ -27,7 +27,7 @@ from streamvid.storage import Lock
 from train.engine import ranks as job
 from train.engine.checkpoint import Checkpoint
 from train.engine.files import replacing
-from train.options import open_dataset, windows_of
+from train.options import hop_of, open_dataset, windows_of
 from train.recipes import Recipe, TestView, finetune
 from train.scoring import bad_videos
 
@@ -41,20 +41,24 @@ class _Extractor(NamedTuple):
     features: Callable[[Mapping[str, Tensor]], Tensor]
 
 
-def _extractor(options: argparse.Namespace, device: torch.device) -> _Extractor:
-    if options.checkpoint:
-        for name in "backbone", "weights", "frames", "size":
-            if getattr(options, name):
-                raise sv.InputError(f"--{name} is for a bare backbone. Leave it out, or leave out the checkpoint.")
-        saved = Checkpoint.load(options.checkpoint)
+def _checkpoint(options: argparse.Namespace) -> Checkpoint | None:
+    if not options.checkpoint:
+        if not options.backbone:
+            raise sv.InputError("Name a checkpoint, or pass --backbone NAME.")
+        return None
+    for name in "backbone", "weights", "frames", "size":
+        if getattr(options, name):
+            raise sv.InputError(f"--{name} is for a bare backbone. Leave it out, or leave out the checkpoint.")
+    return Checkpoint.load(options.checkpoint)
+
+
+def _extractor(saved: Checkpoint | None, options: argparse.Namespace, device: torch.device) -> _Extractor:
+    if saved:
         model = saved.model(device).eval()
         return _Extractor(saved.recipe, model, model.features)
-    if not options.backbone:
-        raise sv.InputError("Name a checkpoint, or pass --backbone NAME.")
     changes = {name: value for name in ("backbone", "frames", "size") if (value := getattr(options, name))}
-    recipe, backbone = dataclasses.replace(finetune.PRESETS["small"], streams="rgb", **changes).pretrained(
-        options.weights
-    )
+    preset = dataclasses.replace(finetune.PRESETS["small"], streams="rgb", **changes)
+    recipe, backbone = preset.pretrained(options.weights)
     return _Extractor(recipe, backbone.to(device).eval(), lambda outputs: backbone(outputs["rgb"]).float().mean(1))
 
 
@@ -81,7 +85,7 @@ def _settings(extractor: _Extractor, options: argparse.Namespace) -> dict[str, A
         "weights": weights.hexdigest()[:32],
         "preprocessing": {name: value for name, value in vars(extractor.recipe).items() if name != "backbone"},
         "window": options.window,
-        "hop": options.hop or (options.window and options.window / 2),
+        "hop": hop_of(options),
     }
 
 
@@ -89,7 +93,7 @@ def _require_same(out: Path, settings: dict[str, Any], files: list[Path]) -> Non
     """Raise unless what the folder holds under our names was made in the same way."""
     path = out / _SETTINGS
     if not path.exists():
-        for file in filter(Path.exists, files):
+        if file := next(filter(Path.exists, files), None):
             raise sv.InputError(f"train.extract has no record of writing {file}. Choose another --out.")
         return
     try:
@@ -160,11 +164,12 @@ def _arrays(
 def extract(options: argparse.Namespace) -> None:
     out, lock = options.out, Lock(options.out / ".extracting.lock")
     with job.join(options.device) as ranks, contextlib.ExitStack() as held:
-        data = open_dataset(options, None if options.split == "all" else options.split, options.fold)
-        extractor, files = (
-            _extractor(options, ranks.device),
-            [out / name for name in file_names(data.column("path").tolist())],
-        )
+        saved = _checkpoint(options)
+        # Another fold's test split holds the checkpoint's training videos.
+        fold = options.fold or (saved.fold if saved and options.split != "all" else 1)
+        data = open_dataset(options, options.split, fold)
+        extractor = _extractor(saved, options, ranks.device)
+        files = [out / name for name in file_names(data.column("path").tolist())]
         held.callback(lock.release)
         if ranks.any(ranks.is_first and not lock.acquire())[0]:
             raise sv.InputError(f"Another train.extract is writing to {out}. Wait for it, or choose another --out.")

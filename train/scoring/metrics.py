@@ -9,6 +9,7 @@ from torch import Tensor
 
 from streamvid.cli import printable
 from train.models.classifier import NO_TARGET
+from train.scoring.figures import save_figure
 
 MAX_DRAWN_CLASSES = 200
 _MAX_DRAWN_LETTERS = 60
@@ -87,5 +88,4 @@ def draw_confusion(
     axes.set_xticks(range(len(shown)), labels, rotation=90, fontsize=8, parse_math=False)
     axes.set_yticks(range(len(shown)), labels, fontsize=8, parse_math=False)
     axes.set(xlabel=f"predicted {label}", ylabel=f"true {label}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=110, format="png", metadata={"Software": mark})
+    save_figure(figure, path, mark)

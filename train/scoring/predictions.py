@@ -11,7 +11,7 @@ from torch import Tensor
 
 import streamvid as sv
 from streamvid.cli import printable
-from streamvid.labels import is_video, no_videos, walk
+from streamvid.labels import find_videos
 from train.engine import ranks as job
 from train.marks import mark_for
 from train.options import windows_of
@@ -28,10 +28,8 @@ def video_files(paths: Iterable[Named]) -> list[Named | str]:
     for path in paths:
         if not path or not (folder := Path(path)).is_dir():
             files.append(path)
-        elif found := sorted(below + name for below, names in walk(folder) for name in names if is_video(name)):
-            files += [str(folder / name) for name in found]
         else:
-            raise no_videos(folder)
+            files += [str(folder / name) for name in find_videos(folder)]
     return files
 
 
@@ -97,8 +95,10 @@ def predict(options: argparse.Namespace) -> None:
         raise sv.VideoError(faults[0])
     if options.json:
         print(json.dumps([result for result, _ in results], indent=2), flush=True)
-    for result, _ in [] if options.json else results:
-        print(*map(printable, [result["video"], *_lines(result, ensemble.models[0].reported)]), sep="\n  ", flush=True)
+    else:
+        for result, _ in results:
+            lines = [result["video"], *_lines(result, ensemble.models[0].reported)]
+            print(*map(printable, lines), sep="\n  ", flush=True)
     if options.plot and results:
         timeline.draw([line for _, line in results if line], options.plot, mark=mark)
     bad_videos.list_faults(faults)

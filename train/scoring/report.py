@@ -109,7 +109,7 @@ def evaluate(options: argparse.Namespace) -> None:
                 f"{options.checkpoints[0]} was trained on fold {first.fold}, whose training videos include fold "
                 f"{fold}'s test videos. Train with --fold {fold}."
             )
-        data = open_dataset(options, None if options.split == "all" else options.split, fold)
+        data = open_dataset(options, options.split, fold)
         targets = probabilities.targets_of(model, data, ranks.device, first.classes) if data.labels else {}
         labelled = bool(targets) and bool((targets[model.reported[-1]] != NO_TARGET).any())
         if options.submission:
@@ -120,10 +120,9 @@ def evaluate(options: argparse.Namespace) -> None:
             raise sv.InputError(
                 f"The split {options.split} has no labels. Choose another, or for EPIC pass --submission."
             )
-        train = data.subset("train") if options.gap else None
-        train_targets = (
-            probabilities.targets_of(model, train, ranks.device, first.classes) if train and labelled else {}
-        )
+        if options.gap:  # Before the long work, since it can fail.
+            train = data.subset("train")
+            train_targets = probabilities.targets_of(model, train, ranks.device, first.classes) if labelled else {}
         report = {"split": options.split, "fold": fold, "videos": len(data), **_overlap(ensemble, data, options)}
 
         looks = {name: getattr(options, name) for name in ("clips", "crops", "batch_size", "workers")}
@@ -138,7 +137,7 @@ def evaluate(options: argparse.Namespace) -> None:
         report |= _scores(ensemble, data, found, targets)
         if untrained := _untrained(ensemble, targets):
             report["untrained"] = untrained
-        if train is not None:
+        if options.gap:
             seen = _scores(ensemble, train, ensemble.probabilities(train, **looks), train_targets)
             report |= {"train_top1": seen["top1"], "gap": seen["top1"] - report["top1"]}
         ranks.say(json.dumps(report, indent=2) if options.json else _as_text(report, list(found)))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 import streamvid as sv
 from train.engine.checkpoint import Checkpoint
+from train.engine.files import replacing
 from train.scoring.epic import NEWER, OLDER
 
 _ACTIONS = 100  # The server wants exactly this many. Without them it would form the product itself, with no prior.
@@ -80,7 +81,7 @@ def write(
     for row, (name, identifier) in enumerate(rows):
         results[name][identifier] = _result(found, row, actions)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+    with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.comment = mark.encode()
         for name, entries in results.items():
             archive.writestr(

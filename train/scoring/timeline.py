@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 import streamvid as sv
 from streamvid.cli import printable
+from train.scoring.figures import save_figure
 
 MAX_DRAWN_VIDEOS = 16
 _COLOURS = 10  # So many classes are drawn: those that last longest.
@@ -98,5 +99,4 @@ def draw(lines: Sequence[Timeline], path: Path, *, mark: str) -> None:
     grid = figure.subplots(3 * len(lines), height_ratios=[4, 1, 10] * len(lines))
     for line, axes in zip(lines, grid.reshape(-1, 3), strict=True):
         _draw_one(line, colours, *axes)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=110, format="png", metadata={"Software": mark})
+    save_figure(figure, path, mark)

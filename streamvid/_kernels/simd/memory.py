@@ -1,6 +1,7 @@
 """Moving vectors to and from memory."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -68,46 +69,47 @@ def _narrow(builder: Any, vector: Any, kind: Any) -> Any:
     return builder.trunc(_saturated(builder, builder.fadd(vector, FLOATS(0.5))), kind)
 
 
-@intrinsic
-def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Write 16 elements. Into a uint8 array they are rounded and saturated."""
-
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        kind = _stored_type(array)
-        builder.store(
-            _narrow(builder, args[2], kind), _pointer(context, builder, array, args[0], args[1], kind), align=1
-        )
-
-    return types.void(array, types.intp, vector), generate
-
-
 def _quickly_narrowed(builder: Any, vector: Any, kind: Any) -> Any:
     whole = llvm(builder, "smax.v16i32", INTS, builder.fptosi(vector, INTS), INTS(0))
     return builder.trunc(llvm(builder, "smin.v16i32", INTS, whole, INTS(255)), kind)
 
 
+def _quickly_rounded(builder: Any, vector: Any, kind: Any) -> Any:
+    return vector if kind == FLOATS else _quickly_narrowed(builder, builder.fadd(vector, FLOATS(0.5)), kind)
+
+
+def _storing(array: Any, vector: Any, convert: Callable[[Any, Any, Any], Any]) -> Any:
+    """The signature and code of an intrinsic that writes `convert(builder, vector, the array's vector type)`."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        value = convert(builder, args[2], _stored_type(array))
+        builder.store(value, _pointer(context, builder, array, args[0], args[1], value.type), align=1)
+
+    return types.void(array, types.intp, vector), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write 16 elements. Into a uint8 array they are rounded and saturated."""
+    return _storing(array, vector, _narrow)
+
+
 @intrinsic
 def store_floor(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write 16 bytes, rounded down and saturated. It is quicker than `store`, but the lanes must fit an int32."""
-
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        kind = _stored_type(array)
-        value = _quickly_narrowed(builder, args[2], kind)
-        builder.store(value, _pointer(context, builder, array, args[0], args[1], kind), align=1)
-
-    return types.void(array, types.intp, vector), generate
+    return _storing(array, vector, _quickly_narrowed)
 
 
 @intrinsic
 def store_finite(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Like `store`, and quicker for bytes, whose lanes must fit an int32."""
+    return _storing(array, vector, _quickly_rounded)
 
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        kind = _stored_type(array)
-        value = args[2] if kind == FLOATS else _quickly_narrowed(builder, builder.fadd(args[2], FLOATS(0.5)), kind)
-        builder.store(value, _pointer(context, builder, array, args[0], args[1], kind), align=1)
 
-    return types.void(array, types.intp, vector), generate
+@intrinsic
+def store_offsets(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Keep whole numbers in a float32 array for `gather_pairs_at`, which alone can read them."""
+    return _storing(array, vector, lambda builder, offsets, _: builder.fptosi(offsets, INTS))
 
 
 @intrinsic
@@ -303,16 +305,6 @@ def gather_pairs(_: Any, array: Any, start: Any, stride: Any, rows: Any, columns
         return _gathered(context, builder, array, args[0], args[1], builder.bitcast(offsets, I32.as_pointer()))
 
     return types.UniTuple(VECTOR, 2)(array, types.intp, types.intp, rows, columns), generate
-
-
-@intrinsic
-def store_offsets(_: Any, array: Any, index: Any, offsets: Any) -> Any:
-    """Keep whole numbers in a float32 array for `gather_pairs_at`, which alone can read them."""
-
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        builder.store(builder.fptosi(args[2], INTS), _pointer(context, builder, array, args[0], args[1], INTS), align=1)
-
-    return types.void(array, types.intp, offsets), generate
 
 
 @intrinsic

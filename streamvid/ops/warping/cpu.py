@@ -232,7 +232,7 @@ def _blend_taps(taps: Any, at: int, packed: Any, columns: int, out: Any, to: int
     dx, dy, gain = load(taps, at + LANES), load(taps, at + 2 * LANES), load(taps, at + 3 * LANES)
     red, green = _blend_packed(corners, 0, dx, dy) * gain, _blend_packed(corners, 1, dx, dy) * gain
     blue, size = _blend_packed(corners, 2, dx, dy) * gain, out.shape[1] * out.shape[2]
-    if room >= LANES:  # Asked once for the three, which is a tenth quicker.
+    if room >= LANES:  # Asking once for the three is quicker than `_put`.
         simd.store_finite(out, to, red)
         simd.store_finite(out, to + size, green)
         simd.store_finite(out, to + 2 * size, blue)

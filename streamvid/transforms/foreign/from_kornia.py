@@ -57,7 +57,9 @@ def _choose(container: Any) -> list[int]:
 
 
 def steps(transform: Any, members: Members) -> list[Transform]:
-    for part in transform.modules() if isinstance(transform, torch.nn.Module) else ():
+    if not isinstance(transform, torch.nn.Module):
+        raise InputError(f"Kornia's {type(transform).__name__} is not a transform. Use one of kornia.augmentation.")
+    for part in transform.modules():
         for refused, reason in _REFUSED.items():
             if isinstance(part, refused) and not isinstance(part, K.RandomJigsaw):  # It mixes one picture's parts.
                 raise InputError(f"Kornia's {type(part).__name__} {reason}")
@@ -70,8 +72,6 @@ def steps(transform: Any, members: Members) -> list[Transform]:
     if type(transform) is K.Normalize and transform.p == transform.p_batch == 1:
         mean, std = (torch.as_tensor(transform.flags[name]).tolist() for name in ("mean", "std"))
         return [Normalize(mean, std, max_value=1)]
-    if not isinstance(transform, torch.nn.Module):
-        raise InputError(f"Kornia's {type(transform).__name__} is not a transform. Use one of kornia.augmentation.")
     own = copy.deepcopy(transform)
     if isinstance(own, K.AugmentationBase2D):
         own.same_on_batch = True

@@ -31,11 +31,8 @@ _REFUSED = {
     v2.ToTensor: "does not scale tensors. Use v2.ToDtype(torch.float32, scale=True).",
 }
 _NEEDLESS = (v2.Identity, v2.ToImage, v2.ToPureTensor, v2.PILToTensor)
-_SKIP_VIDEOS = (
-    v2.Grayscale,
-    v2.RandomGrayscale,
-    v2.RGB,
-)  # They have no kernel for a Video, and pass it over in silence.
+# They have no kernel for a Video, and pass it over in silence.
+_SKIP_VIDEOS = (v2.Grayscale, v2.RandomGrayscale, v2.RGB)
 
 
 def _choose(container: Any) -> Iterable[int]:
@@ -50,11 +47,9 @@ def _choose(container: Any) -> Iterable[int]:
 def _marked(transform: Any, clip: Tensor) -> Tensor:
     """The clip as a Video, except for a plain function and for what would skip one."""
     is_plain = type(transform) is v2.Lambda and object in transform.types
-    return (
-        clip
-        if is_plain or any(isinstance(part, _SKIP_VIDEOS) for part in transform.modules())
-        else tv_tensors.Video(clip)
-    )
+    if is_plain or any(isinstance(part, _SKIP_VIDEOS) for part in transform.modules()):
+        return clip
+    return tv_tensors.Video(clip)
 
 
 def _require_video_keys(transform: Any) -> None:

@@ -1,6 +1,7 @@
 """Running a transform that draws from the global generators and knows nothing of batches of clips."""
 
 import contextlib
+import itertools
 import random
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -89,8 +90,9 @@ class Choosing:
     choose: Callable[[Any], Iterable[int]]  # It is given the container, and draws from torch's global generator.
 
     def __post_init__(self) -> None:
-        for step in (step for steps in self.members for step in steps if isinstance(step, Views)):
-            raise InputError(f"Every sample needs as many views, so take {step} out of {name_of(self.container)}.")
+        for step in itertools.chain.from_iterable(self.members):
+            if isinstance(step, Views):
+                raise InputError(f"Every sample needs as many views, so take {step} out of {name_of(self.container)}.")
 
     def __call__(self, clips: Tensor, ctx: Context) -> Tensor:
         programs = []

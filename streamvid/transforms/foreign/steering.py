@@ -7,18 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamvid.outputs.context import Transform
-from streamvid.sampling import Size, View
+from streamvid.sampling import Size, View, sides_of
 from streamvid.transforms import resizing, views
 from streamvid.transforms.geometry import CornerCrop, Crop, Geometric, RandomFlip
-
-
-def _sides(size: Size) -> tuple[int, int]:
-    return (size, size) if isinstance(size, int) else size
-
-
-def _centre(view: View, size: tuple[int, int]) -> View:
-    """An odd margin's half is rounded to even, where our own crops round it down."""
-    return view.crop(round((view.height - size[0]) / 2), round((view.width - size[1]) / 2), *size)
 
 
 def _upside_down(view: View) -> View:
@@ -50,6 +41,11 @@ class ResizeShortSide(Geometric):
 
 class RandomResizedCrop(resizing.RandomResizedCrop):
     """Ours, but for where it may steer."""
+
+
+def _centre(view: View, size: tuple[int, int]) -> View:
+    """An odd margin's half is rounded to even. Our own crops round it down, as released checkpoints expect."""
+    return view.crop(round((view.height - size[0]) / 2), round((view.width - size[1]) / 2), *size)
 
 
 class CenterCrop(Crop):
@@ -92,14 +88,14 @@ def _may_enlarge(step: Geometric, height: int, width: int) -> bool:
         return max(step.sides) > min(height, width)
     if isinstance(step, RandomResizedCrop):
         shortest = math.sqrt(height * width * step.scale[0] * min(step.ratio[0], 1 / step.ratio[1]))
-        return max(_sides(step.size)) > min(shortest, height, width)
+        return max(sides_of(step.size)) > min(shortest, height, width)
     return False
 
 
 def _least_size(step: Geometric) -> tuple[int, int]:
     if isinstance(step, Crop | Resize | resizing.RandomResizedCrop):
-        return _sides(step.size)
-    return _sides(min(step.sides) if isinstance(step, ResizeShortSide) and step.max_size is None else 1)
+        return sides_of(step.size)
+    return sides_of(min(step.sides) if isinstance(step, ResizeShortSide) and step.max_size is None else 1)
 
 
 def leading(steps: Iterable[Transform], size: Size | None) -> Iterator[Geometric]:
@@ -107,7 +103,7 @@ def leading(steps: Iterable[Transform], size: Size | None) -> Iterator[Geometric
 
     They end at a resize of torchvision's that may enlarge a scaled picture, which would get its lost detail back.
     """
-    least = None if size is None else _sides(size)  # None until the picture is scaled.
+    least = None if size is None else sides_of(size)  # None until the picture is scaled.
     for step in steps:
         if not isinstance(step, Geometric) or (least and _may_enlarge(step, *least)):
             return

@@ -73,11 +73,8 @@ def matrix(transform: Any, drawn: dict[str, Any] | None, before: Shape, after: S
     if kind.__module__ in _STILL_MODULES and kind not in (v2.Lambda, v2.LinearTransformation):
         return np.eye(3)
     if drawn is None:  # It was skipped by chance, unless it has a `forward` of its own.
-        return (
-            np.eye(3)
-            if kind.__module__ == v2.RandomPerspective.__module__ and kind is not v2.RandomIoUCrop
-            else UNKNOWN
-        )
+        is_geometric = kind.__module__ == v2.RandomPerspective.__module__ and kind is not v2.RandomIoUCrop
+        return np.eye(3) if is_geometric else UNKNOWN
     if kind in (v2.Resize, v2.RandomResize, v2.RandomShortestSize, v2.ScaleJitter):
         return _resized(transform, View.whole(before, after))
     if kind is v2.RandomResizedCrop:
