@@ -312,7 +312,9 @@ def gather_pairs_at(_: Any, array: Any, start: Any, offsets: Any, index: Any) ->
     """Like `gather_pairs`, at offsets that were stored a while ago, so that the loads need not wait for them."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _gathered(context, builder, array, *args[:2], _pointer(context, builder, offsets, *args[2:], I32))
+        return _gathered(
+            context, builder, array, args[0], args[1], _pointer(context, builder, offsets, args[2], args[3], I32)
+        )
 
     return types.UniTuple(VECTOR, 2)(array, types.intp, offsets, types.intp), generate
 

@@ -56,13 +56,17 @@ def _choose(container: Any) -> list[int]:
     return [names.index(name) for name, _ in container.get_forward_sequence()]
 
 
-def steps(transform: Any, members: Members) -> list[Transform]:
+def _require_usable(transform: Any) -> None:
     if not isinstance(transform, torch.nn.Module):
         raise InputError(f"Kornia's {type(transform).__name__} is not a transform. Use one of kornia.augmentation.")
     for part in transform.modules():
         for refused, reason in _REFUSED.items():
             if isinstance(part, refused) and not isinstance(part, K.RandomJigsaw):  # It mixes one picture's parts.
                 raise InputError(f"Kornia's {type(part).__name__} {reason}")
+
+
+def steps(transform: Any, members: Members) -> list[Transform]:
+    _require_usable(transform)
     if type(transform) in (K.AugmentationSequential, K.ImageSequential, K.VideoSequential):
         if not getattr(transform, "same_on_frame", True):
             raise InputError("A loader treats a clip's frames alike. Give VideoSequential same_on_frame=True.")
