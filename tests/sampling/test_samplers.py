@@ -73,7 +73,7 @@ def test_a_huge_sample_is_refused_before_anything_is_allocated(make):
 
 
 def test_a_count_may_be_a_tensor_but_only_a_whole_one():
-    assert choose(sv.Clip(np.array(2)), 10).tolist() == choose(sv.Clip(2), 10).tolist()
+    assert choose(sv.Clip(np.array(2)), 10) == choose(sv.Clip(2), 10) == [4, 5]
     sv.Clip(torch.tensor(2))
     with pytest.raises(sv.InputError, match="whole number"):
         sv.Clip(torch.tensor(2.5))
