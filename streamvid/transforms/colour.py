@@ -26,11 +26,11 @@ class Normalize:
     still come from the uint8 frames.
 
     Args:
-        mean, std: One value, or one for each of red, green and blue.
+        mean, std: One value, or one for each of red, green and blue, on a scale of 0 to 1.
         max_value: What float frames run to.
 
     Raises:
-        InputError: A deviation is not positive, or float frames come with no `max_value`.
+        InputError: A mean is above 1, a deviation is not positive, or float frames come with no `max_value`.
 
     Example:
         >>> T.Normalize(0.5, 0.5)(torch.full((3, 1, 1), 255, dtype=torch.uint8)).flatten()
@@ -54,6 +54,8 @@ class Normalize:
             raise InputError(fault)
         if max_value is not None:
             require_above_zero(max_value=max_value)
+        elif self._mean.max() > 1:
+            raise InputError(f"Normalize's mean runs from 0 to 1, and {mean} is in levels. Divide mean and std by 255.")
         self._max_value = max_value
 
     def __call__(self, clips: Tensor, ctx: Context | None = None) -> Tensor:

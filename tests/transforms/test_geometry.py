@@ -65,3 +65,8 @@ def test_videos_of_any_shape_share_a_batch_with_a_crop_and_are_named_without(tmp
         load(data, size=24)
     with pytest.raises(ValueError, match=r"80\.mp4: a crop of 40x40 does not fit"):
         load(data, T.CenterCrop(40))
+
+
+def test_normalize_refuses_statistics_in_levels():
+    with pytest.raises(sv.InputError, match="by 255"):
+        T.Normalize([123.675, 116.28, 103.53], [58.395, 57.12, 57.375])
