@@ -74,9 +74,8 @@ def _run(options: argparse.Namespace) -> None:
         names = options.suites or [suite.__name__ for suite in ON_AVX2]
         chosen = {f"avx2_{name}": SUITES[name] for name in names}
     if (device := resolve_device(options.device)).type == "cuda":
-        chosen = {
-            f"gpu_{suite.__name__}": functools.partial(suite, device=device) for suite in (gpu.kernels, gpu.training)
-        }
+        on_gpu = gpu.kernels, gpu.loading, gpu.training
+        chosen = {f"gpu_{suite.__name__}": functools.partial(suite, device=device) for suite in on_gpu}
     print(f"On {f'the data in {options.data}' if options.data else 'generated clips'}.\n\n{report.HEADER}")
     with tempfile.TemporaryDirectory() as scratch:
         inputs = Inputs(options.data, Path(scratch))

@@ -7,6 +7,7 @@ import math
 import os
 import secrets
 import weakref
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -61,11 +62,15 @@ class _OnArrival:
 
 
 class Inbox:
-    """Keeps workers' blocks mapped in the process that receives their frames, so each block is sent only once."""
+    """Keeps workers' blocks mapped in the process that receives their frames, so each block is sent only once.
+
+    `prepare` is called with each block's memory as it first arrives.
+    """
 
     _by_id: ClassVar[weakref.WeakValueDictionary[int, "Inbox"]] = weakref.WeakValueDictionary()
 
-    def __init__(self) -> None:
+    def __init__(self, prepare: Callable[[NDArray[np.uint8]], None] = lambda _: None) -> None:
+        self._prepare = prepare
         self._memories: dict[str, NDArray[np.uint8]] = {}
         self._copies = Blocks()
         self._by_id[id(self)] = self
@@ -79,6 +84,7 @@ class Inbox:
         else:  # A new block often replaces others.
             self._memories = {n: kept for n, kept in self._memories.items() if not kept[_DROPPED] or kept[_ON_ITS_WAY]}
             self._memories[name] = memory
+            self._prepare(memory)
         memory[_ON_ITS_WAY] = False
         if not copied_bytes:
             return _borrow(memory)

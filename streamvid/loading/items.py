@@ -66,6 +66,9 @@ class Pooled:
     def pin_memory(self) -> "Pooled":
         return replace(self, frames=self.frames.pin_memory())
 
+    def to(self, device: torch.device, *, non_blocking: bool) -> "Pooled":
+        return replace(self, frames=self.frames.to(device, non_blocking=non_blocking))
+
     def convert_into(self, out: Tensor) -> None:
         frames = self.frames.to(out.device, non_blocking=out.is_cuda)
         take(frames, upload(self.slots.ravel(), out.device, torch.int64), out.flatten(0, 1))
@@ -82,6 +85,10 @@ class Group:
 
     def pin_memory(self) -> "Group":
         return replace(self, pixels={kind: pixels.pin_memory() for kind, pixels in self.pixels.items()})
+
+    def to(self, device: torch.device, *, non_blocking: bool) -> "Group":
+        moved = {kind: pixels.to(device, non_blocking=non_blocking) for kind, pixels in self.pixels.items()}
+        return replace(self, pixels=moved)
 
     def by_step(self) -> dict[int, "Group"]:
         """Only pooled clips and failures are ever of several steps."""

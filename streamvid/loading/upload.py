@@ -1,7 +1,6 @@
 """Moving decoded frames onto the device."""
 
 import contextlib
-import functools
 from typing import Any, cast
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from streamvid._kernels.memory import fresh
+from streamvid.loading.carrier import copying_to
 from streamvid.loading.items import CROPPED, Group, Pooled
 from streamvid.ops.yuv import Planes
 
@@ -43,12 +43,6 @@ def _ids(parts: list[Tensor | Planes | Pooled]) -> NDArray[np.int64]:
     return np.concatenate([own + start for own, start in zip(ids, starts, strict=False)])
 
 
-@functools.cache
-def _copy_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for all epochs and loaders, since torch keeps the memory that a stream has freed for that stream alone."""
-    return torch.cuda.Stream(device)
-
-
 class Upload:
     """Groups on their way to a device, and with `join`, joined where they have one shape.
 
@@ -62,11 +56,7 @@ class Upload:
         alike: dict[Any, list[Group]] = {}
         for number, group in enumerate(groups):
             alike.setdefault(_form(group) if join else number, []).append(group)
-        with contextlib.ExitStack() as contexts:
-            if device.type == "cuda":
-                # Leaving a stream selects the device that was current before, which would open a context there.
-                contexts.enter_context(torch.cuda.device(device))
-                contexts.enter_context(torch.cuda.stream(_copy_stream(device)))
+        with copying_to(device) if device.type == "cuda" else contextlib.nullcontext() as stream:
             for parts in alike.values():
                 joined = Group([item for part in parts for item in part.items], parts[0].layouts)
                 for kind in joined.layouts:
@@ -74,7 +64,7 @@ class Upload:
                     if any(isinstance(part, Pooled) for part in pixels):
                         joined.ids[kind] = _ids(pixels)
                 self._groups.append(joined)
-            self._copied = _copy_stream(device).record_event() if device.type == "cuda" else None
+            self._copied = None if stream is None else stream.record_event()
 
     def take(self) -> list[Group]:
         """The groups as RGB, safe to use on the current stream. The host does not wait."""

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import itertools
+import math
 import multiprocessing
 import os
 import pickle
@@ -18,6 +19,7 @@ import torch
 
 from streamvid.errors import InputError
 from streamvid.loading.blocks import REQUESTS_PER_WORKER, Blocks, Inbox
+from streamvid.loading.carrier import Carrier, pin
 from streamvid.loading.decoder import FETCHED_AHEAD, Decoder
 from streamvid.loading.items import Group, Item
 from streamvid.loading.shared import note_small_shm
@@ -115,7 +117,10 @@ def _without_the_script(decoder: Decoder) -> Iterator[None]:
 
 
 class Workers:
-    """Decodes lists of items in order, in `count` processes or, with 0, in this one. For CUDA, pixels are pinned."""
+    """Decodes lists of items in order, in `count` processes or, with 0, in this one.
+
+    For CUDA, the pixels of processes come on the device, and this one's are pinned.
+    """
 
     def __init__(
         self,
@@ -129,11 +134,15 @@ class Workers:
     ) -> None:
         self._decoder, self._count, self._start_method, self._max_bytes = decoder, count, start_method, max_bytes
         self._request_bytes = request_bytes
-        self._gpu = device.index if device.type == "cuda" else None
+        self._gpu = device if device.type == "cuda" else None
+        self._carrier = self._gpu and Carrier(self._gpu, count)
         self._requests = _Requests()
         self._pool: Any = None
         self._replies: Iterator[Any] = iter(())  # With no processes, the requests.
-        self._inbox = Inbox()
+        self._inbox = self._new_inbox()
+
+    def _new_inbox(self) -> Inbox:
+        return Inbox() if self._gpu is None else Inbox(functools.partial(pin, device=self._gpu))
 
     @contextlib.contextmanager
     def _on_device(self) -> Iterator[None]:
@@ -155,7 +164,8 @@ class Workers:
         self._decoder.close()  # Its threads would not survive a fork.
         render.load_kernels()  # Once here, rather than once in each worker.
         note_small_shm()
-        answers = _Answers(self._decoder, Blocks(id(self._inbox), self._max_bytes // self._count, self._request_bytes))
+        max_bytes = math.inf if self._carrier else self._max_bytes // self._count  # A carrier has a limit of its own.
+        answers = _Answers(self._decoder, Blocks(id(self._inbox), max_bytes, self._request_bytes))
         return torch.utils.data.DataLoader(
             answers,
             batch_size=None,
@@ -163,7 +173,6 @@ class Workers:
             num_workers=self._count,
             collate_fn=list,
             worker_init_fn=answers.start_worker,
-            pin_memory=self._gpu is not None,
             multiprocessing_context=start_method,
             generator=torch.Generator(),  # Or it would draw from the global one.
             prefetch_factor=REQUESTS_PER_WORKER,
@@ -181,7 +190,7 @@ class Workers:
         if not self._count:
             self._replies = requests
             return
-        with self._on_device(), _no_collections(), contextlib.ExitStack() as starting:
+        with _no_collections(), contextlib.ExitStack() as starting:
             if self._pool is None:
                 if (method := self._start_method or _default_start_method()) != "fork":
                     starting.enter_context(_without_the_script(self._decoder))
@@ -191,12 +200,17 @@ class Workers:
 
     def take(self) -> list[Group]:
         """The groups of the next list."""
-        return next(self._replies) if self._count else self.answer(*next(self._replies))
+        reply = next(self._replies)
+        if not self._count:
+            return self.answer(*reply)
+        return self._carrier.carry(reply) if self._carrier else reply
 
     def close(self) -> None:
         self._decoder.close()
+        if self._carrier:
+            self._carrier.close()
         pool, self._pool, self._replies, self._requests.pending = self._pool, None, iter(()), ()
         # A traceback may hold the iterator for a long time, so its destructor is not waited for.
         if pool is not None and pool._iterator is not None:
             pool._iterator._shutdown_workers()
-        self._inbox = Inbox()
+        self._inbox = self._new_inbox()

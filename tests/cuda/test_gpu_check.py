@@ -112,8 +112,8 @@ def test_a_missing_peer_drops_its_row_and_nothing_else(monkeypatch):
     monkeypatch.setitem(sys.modules, "kornia.geometry", None)
     frames, matrices = torch.zeros(1, 3, 8, 8), torch.eye(3)[None]
     peers = {"Kornia": (1, lambda: gpu._kornia_warps(frames, matrices)), "a sum": (1, frames.sum)}
-    rows = list(gpu._rows("Work", (1, frames.clone), peers, 1000, frames.device))
-    assert [row.peer for row in rows] == ["", "a sum"] and all(row.ours for row in rows)
+    rows = list(gpu._rows("Work", (1, frames.clone), peers, frames.device))
+    assert [row.peer for row in rows] == ["a sum"] and all(row.ours for row in rows)
 
 
 @pytest.mark.parametrize("target", ["demo", "test", "gpu-check"])

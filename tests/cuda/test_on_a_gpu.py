@@ -13,7 +13,7 @@ import torch
 import streamvid as sv
 from streamvid import ops
 from streamvid import transforms as T
-from streamvid.loading import upload
+from streamvid.loading import carrier
 from streamvid.ops import cuda, dispatch
 from tests.support.commands import succeeds
 from tests.support.pipelines import PIPELINES, assert_alike, loader, zoomed
@@ -81,10 +81,31 @@ def test_frames_are_read_after_their_copy_and_before_their_memory_is_used_again(
         [batch["rgb"].clone() for batch in on_gpu]  # New memory would make the host wait.
         torch.cuda.synchronize()
         with no_waiting():
-            with torch.cuda.stream(reader if late == "reader" else upload._copy_stream(on_gpu.device)):
+            with torch.cuda.stream(reader if late == "reader" else carrier.copy_stream(on_gpu.device)):
                 torch.cuda._sleep(2 * 10**9)  # About a second, in which the host queues the whole epoch.
             found = [batch["rgb"].clone() for batch in on_gpu]
         torch.testing.assert_close([pixels.cpu() for pixels in found], expected)
+
+
+def test_workers_do_not_overwrite_frames_whose_copy_is_late(data):
+    def frames(device, workers):
+        return sv.Loader(data, sv.Clip(2), batch_size=2, device=device, workers=workers)
+
+    with frames("cuda", 2) as on_gpu:
+        [batch["rgb"].clone() for batch in on_gpu]
+        found = []
+        for batch in on_gpu:
+            with carrier.copying_to(on_gpu.device):
+                torch.cuda._sleep(10**8)
+            found.append(batch["rgb"].clone())
+    torch.testing.assert_close([pixels.cpu() for pixels in found], [batch["rgb"] for batch in frames("cpu", 0)])
+
+
+def test_memory_that_the_driver_refuses_to_pin_leaves_no_error_behind():
+    memory, device = noise(1 << 20).numpy(), torch.device("cuda", 0)
+    for _ in range(2):  # It refuses memory that is pinned already.
+        carrier.pin(memory, device)
+    assert (torch.from_numpy(memory).to(device) // 2).sum().item() == (memory // 2).sum()
 
 
 @pytest.fixture

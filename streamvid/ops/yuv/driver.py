@@ -42,6 +42,9 @@ class Planes:
     def pin_memory(self) -> "Planes":
         return replace(self, data=self.data.pin_memory())
 
+    def to(self, device: torch.device, *, non_blocking: bool) -> "Planes":
+        return replace(self, data=self.data.to(device, non_blocking=non_blocking))
+
     def convert_into(self, out: Tensor) -> None:
         """Copy the planes to `out`'s device, and fill it. All of this is queued on the current stream."""
         count, frames, _, height, width = self.shape
