@@ -1,6 +1,7 @@
 """Launching CUDA kernels through CuPy, on torch's memory and current stream."""
 
 import functools
+import types
 from importlib import resources
 from typing import Any
 
@@ -16,7 +17,7 @@ THREADS = 256  # Per block, unless a launch defines another number.
 def source(path: str, defines: tuple[tuple[str, int], ...] = ()) -> str:
     """The complete text of a kernel file, given its path below `streamvid/ops`."""
     folder = resources.files("streamvid.ops")
-    lines = [f"#define {name} {value}" for name, value in {"THREADS": THREADS, **dict(defines)}.items()]
+    lines = [f"#define {name} {int(value)}" for name, value in {"THREADS": THREADS, **dict(defines)}.items()]
     return "\n".join([*lines, *((folder / name).read_text(encoding="utf-8") for name in ("common.cuh", path))])
 
 
@@ -49,34 +50,32 @@ def _compiled(path: str, name: str, defines: tuple[tuple[str, int], ...]) -> Any
 
 
 def _argument(value: Tensor | float, device: torch.device) -> np.generic:
-    if isinstance(value, Tensor):
-        if value.device != device:
-            raise InputError(f"The tensors must be on one device, not on {device} and {value.device}.")
-        if not value.is_contiguous():
-            raise InputError("CUDA kernels take contiguous tensors.")
-        return np.uint64(value.data_ptr())
-    return np.float32(value) if isinstance(value, float) else np.int32(value)
+    if isinstance(value, float):
+        return np.float32(value)
+    if isinstance(value, int) or not isinstance(value, Tensor):  # The second test is the slow one.
+        return np.int32(value)
+    if value.device != device:
+        raise InputError(f"The tensors must be on one device, not on {device} and {value.device}.")
+    if not value.is_contiguous():
+        raise InputError("CUDA kernels take contiguous tensors.")
+    return np.uint64(value.data_ptr())
 
 
-class _StreamHandle:
-    """A torch stream under the CUDA stream protocol, which not every supported torch implements."""
+@functools.lru_cache(maxsize=256)
+def _cupy_stream(index: int, pointer: int) -> Any:
+    """Through the CUDA stream protocol, which not every supported torch implements. CuPy notes the device."""
+    import cupy
 
-    def __init__(self, device: torch.device) -> None:
-        self._pointer = torch.cuda.current_stream(device).cuda_stream
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self._pointer
+    return cupy.cuda.Stream.from_external(types.SimpleNamespace(__cuda_stream__=lambda: (0, pointer)))
 
 
 def _run(
     device: torch.device, kernel: tuple[Any, ...], blocks: int, threads: int, arguments: tuple[np.generic, ...]
 ) -> None:
-    if device.type == "meta":
+    if (index := device.index) is None:  # The meta device.
         return
-    import cupy
-
     # CuPy's own device guard would open a context on the device that it returns to. torch's does not.
-    with torch.cuda.device(device), cupy.cuda.Stream.from_external(_StreamHandle(device)):
+    with torch.cuda.device(index), _cupy_stream(index, torch.cuda.current_stream(index).cuda_stream):
         _compiled(*kernel)((blocks,), (threads,), arguments)
 
 
@@ -87,7 +86,7 @@ def launch(path: str, name: str, blocks: int, *args: Any, **defines: int) -> Non
     among them is the size of a block.
     """
     if blocks:
-        device, kernel = args[0].device, (path, name, tuple(sorted((key, int(n)) for key, n in defines.items())))
+        device, kernel = args[0].device, (path, name, tuple(defines.items()))
         _run(device, kernel, blocks, defines.get("THREADS", THREADS), tuple(_argument(arg, device) for arg in args))
 
 
