@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from shards_tool.score import list_faults, video_workers
-from shards_tool.unpack import _relative_path
+from shards_tool.unpack import relative_path
 from streamvid import Dataset, InputError, ShardError, VideoError, ops
 from streamvid.cli import printable
 from streamvid.scores import Frames, each_result, share_of, video_key
@@ -79,7 +79,7 @@ def _folder(location: Location) -> PurePosixPath:
     if not location.table and location.video_size == location.file.size:  # A file may be named from anywhere.
         source = PurePosixPath(Path(location.source).as_posix())
         description["source"] = source.name if source.is_absolute() or ".." in source.parts else str(source)
-    return _relative_path(description, location).with_suffix("")
+    return relative_path(description, location).with_suffix("")
 
 
 def _origin(location: Location) -> str:

@@ -67,10 +67,10 @@ def info(shards: Patterns) -> dict[str, Any]:
     }
 
 
-def _listed(counts: dict[str, int], most: int = 12) -> str:
+def _listed(counts: dict[str, int], max_items: int = 12) -> str:
     ranked = Counter({name: count for name, count in counts.items() if count}).most_common()
-    shown = ", ".join(f"{name} {count:,}" for name, count in ranked[:most])
-    return shown + (f" and {len(ranked) - most:,} more (see --json)" if len(ranked) > most else "")
+    shown = ", ".join(f"{name} {count:,}" for name, count in ranked[:max_items])
+    return shown + (f" and {len(ranked) - max_items:,} more (see --json)" if len(ranked) > max_items else "")
 
 
 def as_text(facts: dict[str, Any]) -> str:
@@ -82,7 +82,8 @@ def as_text(facts: dict[str, Any]) -> str:
         lines[f"Label {label}"] = f"{sum(map(bool, counts.values()))} of {len(counts)} classes occur: {_listed(counts)}"
     if facts.get("fields"):
         lines["Fields"] = ", ".join(facts["fields"])
-    for name in ("frames", "seconds") if "frames" in facts else ():
-        lines[name.title()] = ", ".join(f"{measure} {round(value, 1):,.10g}" for measure, value in facts[name].items())
+    if "frames" in facts:
+        for name in "frames", "seconds":
+            lines[name.title()] = ", ".join(f"{kind} {round(value, 1):,.10g}" for kind, value in facts[name].items())
     lines |= {name.title(): _listed(facts[name]) for name in ("sizes", "codecs") if name in facts}
     return "\n".join(printable(f"{title:<12} {value}") for title, value in lines.items())

@@ -45,8 +45,9 @@ def salvage(staging: Staging, entries: list[Entry], versions: Versions, encoding
     for job in staging.jobs():
         with contextlib.suppress(OSError, ValueError, ShardError):  # What is not found here is only made again.
             was_encoded, was = json.loads((job / _INPUTS).read_text())
-            alike = was_encoded == repr(encoding)
-            for index in filter(None, map(index_of, sorted(job.glob("*.whole")))) if alike else ():
+            if was_encoded != repr(encoding):
+                continue
+            for index in filter(None, map(index_of, sorted(job.glob("*.whole")))):
                 for row in range(len(index)):
                     location = index.location(row)
                     metadata = describe(location)["metadata"] if encoding.short_side else {}

@@ -10,7 +10,7 @@ from streamvid import Dataset, InputError, ShardError
 from streamvid.shards import Location, cut_of, describe, open_stored
 
 
-def _relative_path(description: dict[str, Any], location: Location) -> PurePosixPath:
+def relative_path(description: dict[str, Any], location: Location) -> PurePosixPath:
     path, metadata = PurePosixPath(description["source"]), description["metadata"]
     # Read as a Windows path too, where a backslash or a drive would lead out of the folder.
     if not path.name or "\0" in str(path) or (strict := PureWindowsPath(path)).anchor or ".." in strict.parts:
@@ -30,7 +30,7 @@ def unpack(data: Dataset, out: Path) -> None:
         raise InputError(f"{out} is not empty. Choose another folder with --out.")
     for number in tqdm(range(len(data)), "Unpacking", unit=" videos", disable=None):
         location = data.location(number)
-        target = out / _relative_path(describe(location), location)
+        target = out / relative_path(describe(location), location)
         while target.exists():
             target = target.with_stem(f"{target.stem}-{number}")
         target.parent.mkdir(parents=True, exist_ok=True)

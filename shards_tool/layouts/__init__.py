@@ -81,8 +81,8 @@ def _beside_official(files: list[Path], listing: Listing, find: Finder, choices:
 
 
 def _by_named_files(paths: list[Path], find: Finder, choices: Choices, skip_missing: bool) -> Listing:
-    for layout in _BY_ID if not choices.columns else ():  # With --column, they are lists like any other.
-        if all(map(layout.recognises, paths)):
+    for layout in _BY_ID:
+        if not choices.columns and all(map(layout.recognises, paths)):  # With --column, they are lists like any other.
             if listing := official.read(layout, paths, find, choices.names):
                 return listing
             raise InputError(f"{paths[0]} is a file of {layout.name}, but names none of the videos in {find.folder}.")

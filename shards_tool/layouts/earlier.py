@@ -55,11 +55,12 @@ class Earlier(NamedTuple):
         Parts replace it piece by piece, so the first leaves a record for the others, from `remember` to `forget`.
         """
         record, videos, unreadable = out / _RECORD, [], []
-        for path in own_shards(out) if not (in_parts and record.exists()) else ():
-            try:
-                videos += _videos(read_index(str(path)))
-            except ShardError:
-                unreadable.append(str(path))
+        if not (in_parts and record.exists()):
+            for path in own_shards(out):
+                try:
+                    videos += _videos(read_index(str(path)))
+                except ShardError:
+                    unreadable.append(str(path))
         if record.exists():  # Looked for again, since another part may have begun to replace shards meanwhile.
             try:
                 recorded = [_Video(*video) for video in json.loads(record.read_text())]
@@ -80,6 +81,8 @@ class Earlier(NamedTuple):
 
     def splits_of(self, files: list[str], content_of: Callable[[str], int]) -> dict[str, Splits]:
         """The earlier splits of those files that were in the set: known by their content, or else by their path."""
+        if not self.videos:
+            return {}
         known: dict[object, Splits] = {}
         # Of copies that lay on both sides, the trained one speaks for further copies.
         for video in sorted(self.videos, key=lambda video: "train" not in video.splits[:1]):
@@ -89,7 +92,7 @@ class Earlier(NamedTuple):
         uses = Counter(tail for path in (*files, *(v.source for v in unsure)) for tail in _tails(path))
         known |= {(tail,): video.splits for video in unsure for tail in _tails(video.source) if uses[tail] == 2}
         found = {}
-        for file in files if known else ():
+        for file in files:
             content = content_of(file)
             keys = (file, content), content, file, *((tail,) for tail in sorted(_tails(file), key=len, reverse=True))
             if splits := next((known[key] for key in keys if key in known), None):

@@ -69,9 +69,8 @@ def _class_file(label: str, prefix: str, folders: list[Path]) -> Path | None:
 def _class_names(label: str, count: int, path: Path | None) -> list[str]:
     """From the official class file, if there is one. Otherwise a class is named by its number."""
     names = dict(enumerate(map(str, range(count))))
-    if path:
-        table = read_table(path, {"number": ("id", f"{label}_id"), "name": ("key", "class_key")}, "name")
-        for place, row in table[1] if table else []:
+    if path and (table := read_table(path, {"number": ("id", f"{label}_id"), "name": ("key", "class_key")}, "name")):
+        for place, row in table[1]:
             if (number := whole_number(row.get("number", ""))) not in names:
                 raise InputError(f"{place}: expected a class number below {count}.")
             names[number] = row["name"]
@@ -79,8 +78,10 @@ def _class_names(label: str, count: int, path: Path | None) -> list[str]:
 
 
 def _labels(row: dict[str, str], counts: dict[str, int], place: str) -> dict[str, int]:
+    if not (row.get("verb_class") or row.get("noun_class")):
+        return {}
     labels = {}
-    for label, count in counts.items() if row.get("verb_class") or row.get("noun_class") else ():
+    for label, count in counts.items():
         number = whole_number(row[f"{label}_class"])
         if number is None or number >= count:
             raise InputError(f"{place}: {label}_class must be a number below {count}, not {row[f'{label}_class']!r}.")

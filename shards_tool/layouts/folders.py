@@ -15,6 +15,7 @@ from streamvid.labels import (
     could_name_a_split,
     folder_of,
     label_by_folders,
+    numbered_as_in_training,
     splits_by_folders,
     words,
 )
@@ -101,17 +102,17 @@ def _passed_over(folder: Path, videos: list[str], names: SplitNames) -> list[str
     return [f"Not taken for a split, unless --split-of says so: {examples(strays)}."] if strays else []
 
 
-def _labels(videos: list[str], choices: Choices) -> tuple[FolderLabels, str]:
+def _labels(folder: Path, videos: list[str], choices: Choices) -> tuple[FolderLabels, str]:
     found = label_by_folders(videos, choices.names, choices.spellings)
     named = [UCF101_NAME.match(PurePosixPath(video).stem) for video in videos]
     if found.classes or not all(named):
-        return found, "the class folders"
+        return numbered_as_in_training(folder, found), "the class folders"
     actions = [name["action"] for name in named if name]
     return found._replace(classes=class_order(set(actions)), class_names=actions), "the videos' names"
 
 
 def read(folder: Path, videos: list[str], choices: Choices) -> Listing:
-    (found, source), stated = _labels(videos, choices), stated_splits(folder, videos, choices.names)
+    (found, source), stated = _labels(folder, videos, choices), stated_splits(folder, videos, choices.names)
     is_split, doubts = any(split is not None for split in stated), []
     if not is_split:
         split_like.check_classes(videos, choices.names)

@@ -90,8 +90,10 @@ def contents(path: Path, find: Finder, *, strict: bool = False, size: int = _HEA
 
 def _files(folder: Path) -> list[Path]:
     """Those that could be text or tables."""
+    if not os.access(folder, os.R_OK):
+        return []
     found = []
-    for name in sorted(os.listdir(folder)) if os.access(folder, os.R_OK) else []:  # noqa: PTH208  (Few become paths.)
+    for name in sorted(os.listdir(folder)):  # noqa: PTH208  (Few become paths.)
         if not is_video(name) and not name.startswith((".", "~$")):
             kind = mimetypes.types_map.get(os.path.splitext(name)[1].lower(), "")  # noqa: PTH122
             if not kind.startswith(("image/", "audio/")) and not re.search(r"\.tar\b", name):

@@ -13,41 +13,27 @@ from shards_tool.choices import Choices
 from shards_tool.layouts.kinds import is_rating
 from streamvid import InputError, VideoError
 from streamvid.labels import (
-    MILLISECONDS,
     Finder,
     Roles,
     Table,
+    holds_times,
+    is_of_a_clip,
     names_a_measure,
     parse_seconds,
+    speaks_of_time,
+    ticks_in_name,
+    time_columns,
     two_times,
     whole_number,
-    words,
 )
 from streamvid.video import open_video
 
-_TIME_NAMES = {
-    "start": re.compile(r"start|begin|onset"),
-    "end": re.compile(r"\b(end|stop|offset|finish)|(end|stop)\b"),
-    "duration": re.compile(r"\b(dur|duration|length)\b"),
-}
-_OTHER_UNITS = re.compile(r"frame|\b(f|idx|index|samples?|pts|ticks?|us|ns|micro\w*|nano\w*|min\w*|hours?|bytes?)\b")
-# What a column's name may say, besides start or end, and still plainly be about a clip.
-_OF_A_CLIP = re.compile(r"t|s|at|in|of|clip|video|segment|seg|action|event|cut|trim|ts|pos|position")
-_OF_TIME = re.compile(r"time(stamp|code)?s?|secs?|seconds?|ms|msec|millis|milliseconds")
-_DATE = re.compile(r"\d+[-/]\d+[-/]\d+|\d\d\.\d\d\.\d{4}")
 _PROBED_ROWS, _PROBED_VIDEOS = 200, 3
 _MAX_TIME = 1e9  # Larger numbers are dates, counted from 1970.
 
 
-def _holds_times(table: Table, column: int) -> bool:
-    """Whether most cells start like a time. Those that cannot be read are errors later, with their rows."""
-    cells = table.values(column)[:_PROBED_ROWS]
-    return 2 * sum(bool(re.match(r"[.,]?\d", cell)) and not _DATE.match(cell) for cell in cells) > len(cells)
-
-
 def _named_times(table: Table, free: list[int], role: str) -> int | None:
-    named = [c for c in free if _TIME_NAMES[role].search(table.title(c)) and _holds_times(table, c)]
-    named = [column for column in named if not _OTHER_UNITS.search(table.title(column))] or named
+    named = time_columns(table, free, role)
     if len(named) > 1:
         remedy = f"So could {table.header[named[1]]}. Pass --column {role}=NAME, or --column {role}=none"
         raise table.unclear(named[0], f"the {role} of a clip", remedy)
@@ -79,7 +65,7 @@ def _are_identifiers(spans: list[tuple[str, float, float]]) -> bool:
 
 def _could_be_span(table: Table, pair: tuple[int, int], roles: Roles, find: Finder) -> bool:
     """Whether two columns always rise from the first to the second, and by their size or repeats could be times."""
-    if any(names_a_measure(table.header[column]) or not _holds_times(table, column) for column in pair):
+    if any(names_a_measure(table.header[column]) or not holds_times(table, column) for column in pair):
         return False
     rows = [(row[roles["path"]], parse_seconds(row[pair[0]]), parse_seconds(row[pair[1]])) for _, row in table.rows]
     spans = [(video, start, end) for video, start, end in rows if start is not None and end is not None]
@@ -94,13 +80,13 @@ def _could_be_span(table: Table, pair: tuple[int, int], roles: Roles, find: Find
 
 def _could_be_start(table: Table, column: int, before_duration: bool) -> bool:
     """Whether a column's name speaks of time, or its cells are a clock's, or fractions that a duration follows."""
-    if names_a_measure(table.header[column]) or is_rating(table, column) or not _holds_times(table, column):
+    if names_a_measure(table.header[column]) or is_rating(table, column) or not holds_times(table, column):
         return False
     cells = table.values(column)[:_PROBED_ROWS]
     if not all(time is not None and time < _MAX_TIME for time in map(parse_seconds, cells)):
         return False
     is_exact = any(":" in cell or (before_duration and whole_number(cell) is None) for cell in cells)
-    return is_exact or any(map(_OF_TIME.fullmatch, words(table.header[column])))
+    return is_exact or speaks_of_time(table.header[column])
 
 
 def _holds_spans(table: Table, column: int) -> bool:
@@ -119,12 +105,10 @@ def _refuse_unnamed(table: Table, free: list[int], roles: Roles, find: Finder) -
     for column in free:
         if _holds_spans(table, column):
             raise unclear("start and end times", start=column, end=column)
-    duration = next(
-        (c for c in free if _TIME_NAMES["duration"].search(table.title(c)) and _holds_times(table, c)), None
-    )
+    duration = next(iter(time_columns(table, free, "duration")), None)
     for pair in itertools.pairwise(column for column in free if column != duration):
         titles = " ".join(table.title(column) for column in pair)
-        is_named = re.search(r"\b(from|first|in)\b.*\b(to|until|last|out)\b", titles) and _holds_times(table, pair[0])
+        is_named = re.search(r"\b(from|first|in)\b.*\b(to|until|last|out)\b", titles) and holds_times(table, pair[0])
         if is_named or all(_could_be_start(table, c, False) for c in pair) or _could_be_span(table, pair, roles, find):
             raise unclear(f"start times, and {table.header[pair[1]]} end times", start=pair[0], end=pair[1])
     for column in free:
@@ -136,10 +120,7 @@ def _require_clip_times(table: Table, times: Roles, roles: Roles, find: Finder, 
     """Columns such as `season_start` say start, but perhaps not of a clip."""
     start = times["start"]
     confirm = f"Pass {table.option(**times)} to cut clips"
-    known = _TIME_NAMES["start"], _OF_A_CLIP, _OF_TIME
-    others = [w for w in words(table.header[start]) if not any(p.fullmatch(w) for p in known)]
-    is_odd = any(not _OTHER_UNITS.search(w) and not _TIME_NAMES["start"].search(w) for w in others)
-    if is_odd and all(whole_number(cell) is not None for cell in table.values(start)):
+    if not is_of_a_clip(table.header[start]) and all(whole_number(cell) is not None for cell in table.values(start)):
         raise table.unclear(start, "the start of a clip, or of something else", f"{confirm}, or --column start=none")
     ticks = ticks_per_second(table, start, choices)
     late = [time / ticks > length for time, length in _times_and_lengths(table, start, roles, find)]
@@ -168,9 +149,7 @@ def add_roles(table: Table, free: list[int], roles: Roles, find: Finder, choices
 
 def ticks_per_second(table: Table, column: int, choices: Choices) -> float:
     """The unit of a column of times."""
-    if choices.ticks_per_second:
-        return choices.ticks_per_second
-    if _OTHER_UNITS.search(table.title(column)):
+    if not (ticks := choices.ticks_per_second or ticks_in_name(table.header[column])):
         remedy = "Pass --time-unit, such as --time-unit 30fps, or --column start=none to pack whole videos"
         raise table.unclear(column, "times, but not in seconds", remedy)
-    return 1000 if MILLISECONDS.intersection(words(table.header[column])) else 1
+    return ticks

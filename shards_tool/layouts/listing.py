@@ -54,8 +54,8 @@ def scrambled(text: str) -> bytes:
     return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
 
 
-def examples(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def examples(names: Sequence[str], max_items: int = 3) -> str:
+    return ", ".join(names[:max_items]) + (f" and {len(names) - max_items:,} more" if len(names) > max_items else "")
 
 
 def group_in_name(video: str) -> str:

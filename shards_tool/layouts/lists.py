@@ -94,8 +94,9 @@ def _class_numbers(rows: list[Row], choices: Choices) -> tuple[list[str], dict[s
     places = {label: place for (_, label), place in reversed(uses.items())}
     numbers = {label: number for label in places if (number := whole_number(label)) is not None}
     if len(numbers) == len(places):
-        for label in (label for label, number in numbers.items() if number >= MAX_CLASSES):
-            raise InputError(f"{places[label]}: the class number {label} is over the limit of {MAX_CLASSES:,}.")
+        for label, number in numbers.items():
+            if number >= MAX_CLASSES:
+                raise InputError(f"{places[label]}: the class number {label} is over the limit of {MAX_CLASSES:,}.")
         return list(map(str, range(max(numbers.values(), default=-1) + 1))), numbers
     is_confirmed = any(choices.columns.get("label", ()))
     if (

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from streamvid.data.lists import Annotations, read_annotations
 from streamvid.data.matching import Matches, match
 from streamvid.data.pairing import UNNAMED, paired
-from streamvid.data.rows import AS_STORED, WHOLE, Rows, class_numbers
+from streamvid.data.rows import AS_STORED, WHOLE, Rows
 from streamvid.data.values import objects
 from streamvid.data.videos import Ints
 from streamvid.errors import InputError
-from streamvid.labels import MAX_CLASSES, class_key, class_order, whole_number
+from streamvid.labels import MAX_CLASSES, class_key, class_numbers, class_order, whole_number
 from streamvid.shards.index import NO_LABEL, texts
 
 _KEPT = -2  # In place of a class number.

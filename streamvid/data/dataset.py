@@ -14,14 +14,13 @@ from streamvid import shards as shard_format
 from streamvid.data import spans
 from streamvid.data import weights as weighting
 from streamvid.data.annotating import annotated
-from streamvid.data.fields import RowFields, unknown
-from streamvid.data.matching import recording_times
+from streamvid.data.columns import column_of
+from streamvid.data.fields import RowFields
 from streamvid.data.rows import WHOLE, Rows, require_few_enough
-from streamvid.data.values import objects
+from streamvid.data.values import as_indices
 from streamvid.errors import (
     InputError,
     InputIndexError,
-    InputKeyError,
     InputTypeError,
     ShardError,
     require_above_zero,
@@ -36,8 +35,6 @@ from streamvid.storage.patterns import as_list
 
 if TYPE_CHECKING:
     from streamvid.data.video import Video
-
-_COLUMNS = ("path", "split", "seconds", "frames", "height", "width", "start", "end")
 
 
 class Dataset:
@@ -92,22 +89,7 @@ class Dataset:
         """Be these splits of a table. The rest is kept for `subset`."""
         names: Any = None if split is None else list(split) if isinstance(split, list | tuple | set) else [split]
         self._table, self._names, first = table, names, table.videos.indexes[0]
-        for name in names or []:
-            require_type(str, "a name or a list of names", split=name)
-            if (table.splits == name.encode(errors="surrogatepass")).any() and name:
-                continue
-            if not self.splits and not first.stamp:
-                raise ShardError(
-                    f"Plain videos have no split {name!r} unless a folder is named so. "
-                    "Pack them, which makes splits: python -m shards_tool pack FOLDER"
-                )
-            known = ", ".join(f"{other} ({count})" for other, count in self.splits.items()) or "none"
-            where = "The shards" if len(table) == len(table.videos) else "These rows of the shards"
-            raise ShardError(
-                f"{where} at {first.file.name} have no videos in the split {name!r}. Their splits: {known}."
-            )
-        wanted = [name.encode(errors="surrogatepass") for name in names or []]
-        self.rows = table if names is None else table.take(np.isin(table.splits, wanted))
+        self.rows = table if names is None else table.in_splits(names)
         self.split = None if names is None else "+".join(names)
         if not len(self):
             raise ShardError(f"The shards at {first.file.name} hold no videos.")
@@ -155,18 +137,15 @@ class Dataset:
             3
         """
         count = len(self)
-        try:
-            chosen = np.arange(count)[rows] if isinstance(rows, slice) else np.asarray(rows)
-        except (ValueError, TypeError, RuntimeError):
-            chosen = np.array(None)
+        chosen = as_indices(rows, count)
         if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "biu"):
             raise InputTypeError("select takes a list of indices, or a mask such as data.column('seconds') > 2.")
         if chosen.dtype == bool and len(chosen) != count:
             raise InputError(f"The mask has {len(chosen):,} flags, and the dataset {count:,} rows.")
         if chosen.dtype != bool:
             require_few_enough(len(chosen))
-            for number in chosen[(chosen < -count) | (chosen >= count)][:1]:
-                self._checked(number)
+            if len(outside := chosen[(chosen < -count) | (chosen >= count)]):
+                self._checked(outside[0])
             chosen = chosen.astype(np.int64, copy=False)
         return self.with_rows(self.rows.take(chosen), self.split)
 
@@ -311,8 +290,7 @@ class Dataset:
     @functools.cached_property
     def splits(self) -> dict[str, int]:
         """How many rows `subset` finds in each split."""
-        names, counts = np.unique(self._table.splits, return_counts=True)
-        return {name.decode(): int(count) for name, count in zip(names, counts, strict=True) if name}
+        return self._table.split_sizes()
 
     @functools.cached_property
     def row_fields(self) -> RowFields:
@@ -340,28 +318,8 @@ class Dataset:
             >>> data.column("frames").shape == (len(data),)
             True
         """
-        rows = self.rows
         require_type(str, "the name of a field or label", name=name)
-        if name in rows.labels:
-            return rows.labels[name].copy()
-        if name not in _COLUMNS:
-            try:
-                return self.row_fields.values(name, np.arange(len(rows)))
-            except InputKeyError:
-                raise unknown("column", name, [*rows.labels, *self.row_fields.names, *_COLUMNS]) from None
-        if name in ("path", "split"):
-            if name == "path":
-                return objects(rows.videos.sources())[rows.ids]
-            return np.char.decode(rows.splits).astype(object)
-        if name in ("height", "width"):
-            return rows.videos.fact(name, rows.ids)
-        ranges = rows.frame_ranges() if name == "frames" else rows.second_ranges()
-        if name in ("frames", "seconds"):
-            return ranges[:, 1] - ranges[:, 0]
-        origins = np.zeros(len(rows.videos))
-        for video, (start, _) in recording_times(rows.videos, np.unique(rows.ids).tolist()).items():
-            origins[video] = start
-        return ranges[:, ("start", "end").index(name)] + origins[rows.ids]
+        return column_of(self.rows, self.row_fields, name)
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -1,6 +1,6 @@
 """Reading the list that `Dataset.annotate` is given."""
 
-import logging
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,6 @@ from typing import Any
 from streamvid.errors import InputError, InputFileError
 from streamvid.labels import (
     JSON_LINES,
-    MILLISECONDS,
     SplitNames,
     Table,
     column_name,
@@ -17,21 +16,20 @@ from streamvid.labels import (
     field_values,
     is_missing,
     is_number,
+    is_of_a_clip,
     is_video,
     parse_span,
     path_rows,
     read_cells,
     read_json_lines,
     read_text,
+    ticks_in_name,
+    time_columns,
     whole_number,
-    words,
 )
 
 _PATH = ("path", "video_path", "file_path", "filepath", "video", "file", "filename", "file_name", "source")
 _LABEL = ("label", "class", "class_name", "category")
-_START, _END = {"start", "begin", "onset"}, {"end", "stop", "finish", "offset"}
-_OF_TIME = {"t", "time", "timestamp", "timecode", "at", "s", "sec", "secs", "second", "seconds", *MILLISECONDS}
-_OF_A_SPAN = {"clip", "segment", "action", "event"}
 _FACTS = ("seconds", "frames", "height", "width")  # What a dataset knows of every video.
 
 
@@ -74,30 +72,37 @@ def _table(file: Path) -> Table:
     return read_cells(file, _names_paths, is_data=lambda cells: any(map(is_video, cells))) or _without_header(file)
 
 
-def _time_column(table: Table, role: set[str]) -> int | None:
-    titles = [set(words(cell)) for cell in table.header]
-    found = [c for c, title in enumerate(titles) if title & role and title <= role | _OF_TIME | _OF_A_SPAN]
-    if len(found) > 1:
+def _time_column(table: Table, free: list[int], role: str) -> int | None:
+    """The column that is plainly this time of a clip, in seconds or milliseconds."""
+    named = time_columns(table, free, role) or [column for column in free if table.names[column] == role]
+    plain = [c for c in named if is_of_a_clip(table.header[c]) and ticks_in_name(table.header[c])]
+    if len(plain) > 1:
         raise InputError(
-            f"{table.path}: both {table.header[found[0]]} and {table.header[found[1]]} are times. Keep one."
+            f"{table.path}: both {table.header[plain[0]]} and {table.header[plain[1]]} are times. Keep one."
         )
-    return found[0] if found else None
+    return plain[0] if plain else None
+
+
+def _refuse_unclear_times(table: Table, free: list[int]) -> None:
+    """As fields, they would give a whole video what is said of a part. Whole numbers such as `start_year` are none."""
+    starts, ends = (time_columns(table, free, role) for role in ("start", "end"))
+    for start, end in zip(starts, ends, strict=False):
+        if is_of_a_clip(table.header[start]) or any(whole_number(cell) is None for cell in table.values(start)):
+            remedy = "For spans, name them start and end, and give seconds. For fields, leave those words out"
+            raise table.unclear(start, f"the start of a span, and {table.header[end]} its end", remedy)
 
 
 def _seconds(table: Table, used: set[int | None]) -> list[tuple[float, float] | None]:
-    start = _time_column(table, _START)
-    end = _time_column(table, _END if start is not None else _END - {"offset"})
-    if start is None and end is None:
-        named = [next((cell for cell in table.header if role & set(words(cell))), None) for role in (_START, _END)]
-        if all(named):
-            message = "In %s, %s and %s are fields. Spans need the columns start and end, in seconds."
-            logging.getLogger("streamvid").warning(message, table.path, *named)
+    free = [column for column in range(len(table.header)) if column not in used]
+    start, end = (_time_column(table, free, role) for role in ("start", "end"))
+    if start is None and (end is None or "offset" in table.names[end]):
+        _refuse_unclear_times(table, free)
         return [None] * len(table.rows)
-    stop = _time_column(table, {"duration"}) if end is None else end
+    stop = _time_column(table, free, "duration") if end is None else end
     if start is None or stop is None:
         raise InputError(f"{table.path}: a span needs the columns start and end, in seconds, and it has only one.")
     used |= {start, stop}
-    ticks = [1000 if MILLISECONDS & set(words(table.header[column])) else 1 for column in (start, stop)]
+    ticks = [ticks_in_name(table.header[column]) or 1 for column in (start, stop)]
     times = ((place, cells[start], cells[stop]) for place, cells in table.rows)
     return [
         None if is_missing(a) and is_missing(b) else parse_span(a, b, place, ticks=ticks, is_duration=end is None)
@@ -147,8 +152,9 @@ def read_annotations(file: Path, labels: Collection[str]) -> Annotations:
     seconds, splits = _seconds(table, used), _splits(table, used)
     free = [column for column in range(len(table.header)) if column not in used and field_name(table, column)]
     names = [f"list_{name}" if (name := field_name(table, column)) in _FACTS else name for column in free]
-    for name in (name for name in names if names.count(name) > 1):
-        raise InputError(f"{file}: two columns are named {name}.")
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"{file}: two columns are named {name}.")
     return Annotations(
         file,
         [place for place, _ in table.rows],

@@ -1,8 +1,8 @@
 """Which stored video, and which of its frames, each row of a list means."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +13,13 @@ from streamvid.data.rows import WHOLE
 from streamvid.data.spans import frames_between
 from streamvid.data.videos import Ints, Videos
 from streamvid.errors import InputError
-from streamvid.labels import Finder
+from streamvid.labels import Finder, class_key, is_video
 from streamvid.shards import cut_of
+from streamvid.video.encode import EARLY_SECONDS
 
 Span = tuple[float, float]
 
 _OVERRUN_SECONDS = 0.5  # People round an action's end up, and a file's sound may outlast its pictures.
-_SAME_SECONDS = 1e-3
 
 
 class Matches(NamedTuple):
@@ -55,6 +55,22 @@ def _sources(listed: Annotations, known: dict[str, list[int]]) -> list[str | Non
     return [None if claimed.get((source := found[p]) or "") == p and source in exact else source for p in listed.paths]
 
 
+def _title(path: str) -> str:
+    """Equal for paths that differ in their folders, file ending or spelling."""
+    name = path.replace("\\", "/").rpartition("/")[2]
+    return class_key(name.rpartition(".")[0] if is_video(name) else name)
+
+
+def _refuse_near_misses(listed: Annotations, sources: list[str | None], known: Collection[str]) -> None:
+    """A list may name more than the dataset has. But a row that was meant for one of its videos must not be lost."""
+    titles, named = {source: _title(source) for source in known}, set(sources)
+    uses = Counter([*titles.values(), *map(_title, set(listed.paths))])
+    passed_over = {title: source for source, title in titles.items() if source not in named and uses[title] == 2}
+    for place, path, source in zip(listed.places, listed.paths, sources, strict=True):
+        if source is None and (meant := passed_over.get(_title(path))):
+            raise InputError(f"{place}: {path} is not in the dataset, but could mean {meant}. Mend or remove the row.")
+
+
 def recording_times(videos: Videos, ids: list[int]) -> dict[int, Span]:
     """For those videos that `pack` cut out of a recording, their times in it."""
     stamped = np.repeat([index.stamp is not None for index in videos.indexes], list(map(len, videos.indexes)))
@@ -66,11 +82,11 @@ def recording_times(videos: Videos, ids: list[int]) -> dict[int, Span]:
 
 def _in_clips(span: Span, ids: list[int], cuts: dict[int, Span], place: str) -> list[tuple[int, Span | None]]:
     """A recording's times mean the clip that was cut at them, or else a span of the first clip that holds them."""
-    if same := [video for video in ids if np.abs(np.subtract(cuts[video], span)).max() <= _SAME_SECONDS]:
+    if same := [video for video in ids if np.abs(np.subtract(cuts[video], span)).max() <= EARLY_SECONDS]:
         return [(video, None) for video in same]
     for video in ids:
         start, stop = cuts[video]
-        if start - _SAME_SECONDS <= span[0] < stop and span[1] <= stop + _OVERRUN_SECONDS:
+        if start - EARLY_SECONDS <= span[0] < stop and span[1] <= stop + _OVERRUN_SECONDS:
             return [(video, (max(span[0] - start, 0), span[1] - start))]
     raise InputError(
         f"{place}: that recording was packed as clips, and none of them holds {span[0]:g} to {span[1]:g} s. "
@@ -91,6 +107,7 @@ def _pairs(listed: Annotations, videos: Videos) -> Iterator[tuple[int, int, Span
                 f"{listed.file} names no video of the dataset. It has paths such as {path!r}, and the dataset has "
                 f"{next(iter(known))!r}."
             )
+        _refuse_near_misses(listed, sources, known)
         message = "%s row(s) name no video of the dataset, and are left out. The first is %s: %r."
         logging.getLogger("streamvid").warning(message, f"{len(unmatched):,}", place, path)
     unsure = {s for s, span in zip(sources, listed.seconds, strict=True) if s and (span or len(known[s]) > 1)}
@@ -126,7 +143,8 @@ def match(listed: Annotations, videos: Videos, wanted: Ints) -> Matches:
     seconds = np.array([pair[2] for pair in pairs if pair[2] is not None], np.float64)
     for places, times in videos.times(ids[timed]):
         starts, ends = seconds[places].T
-        for past in places[(starts >= times[-1]) | (ends > times[-1] + _OVERRUN_SECONDS)][:1]:
+        if len(too_late := places[(starts >= times[-1]) | (ends > times[-1] + _OVERRUN_SECONDS)]):
+            past = too_late[0]
             raise InputError(
                 f"{listed.places[lines[timed[past]]]}: the span from {seconds[past, 0]:g} to {seconds[past, 1]:g} s "
                 f"runs past the end of {listed.paths[lines[timed[past]]]}, which lasts {times[-1]:.2f} s."

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamvid.data.videos import Ints, Videos
-from streamvid.errors import InputError
-from streamvid.labels import class_key
+from streamvid.errors import InputError, ShardError, require_type
+from streamvid.labels import class_numbers
 from streamvid.shards import Index
 from streamvid.shards.index import NO_LABEL
 
@@ -63,6 +63,36 @@ class Rows:
             weights=None if self.weights is None else self.weights[rows],
         )
 
+    def split_sizes(self) -> dict[str, int]:
+        names, counts = np.unique(self.splits, return_counts=True)
+        return {name.decode(): int(count) for name, count in zip(names, counts, strict=True) if name}
+
+    def in_splits(self, names: Sequence[str]) -> "Rows":
+        """The rows of these splits, each of which must have some."""
+        chosen = np.zeros(len(self), bool)
+        for name in names:
+            require_type(str, "a name or a list of names", split=name)
+            own = self.splits == name.encode(errors="surrogatepass")
+            if not name or not own.any():
+                raise self._lacking(name)
+            chosen |= own
+        return self.take(chosen)
+
+    def _lacking(self, split: str) -> ShardError:
+        sizes, first = self.split_sizes(), self.videos.indexes[0]
+        if not sizes and not first.stamp:
+            return ShardError(
+                f"Plain videos have no split {split!r} unless a folder is named so. "
+                "Pack them, which makes splits: python -m shards_tool pack FOLDER"
+            )
+        known = ", ".join(f"{name} ({count})" for name, count in sizes.items()) or "none"
+        where = "The shards" if len(self) == len(self.videos) else "These rows of the shards"
+        remedy = " Choose among these, or put train, val or test in the shards' names or folders."
+        return ShardError(
+            f"{where} at {first.file.name} have no videos in the split {split!r}. Their splits: {known}."
+            + (remedy if first.fields is not None else "")
+        )
+
     def divided(self, parents: Ints, spans: Ints | None) -> "Rows":
         """A row for each of `parents`, with these spans. A row's weight is shared among those that it becomes."""
         rows = self.take(parents)
@@ -87,20 +117,6 @@ class Rows:
         for places, times in self.videos.times(self.ids[parts]):
             seconds[parts[places]] = times[spans[parts[places]]]
         return seconds
-
-
-def class_numbers(classes: list[str], names: Sequence[str]) -> list[int]:
-    """The number of each name among `classes`, to which new ones are added. Another spelling is the same class."""
-    exact = {name: number for number, name in enumerate(classes)}
-    alike = {class_key(name): number for name, number in reversed(exact.items())}
-    taken = {exact[name] for name in names if name in exact}
-    for name in names:
-        if name not in exact:
-            if (number := alike.get(class_key(name))) is None or number in taken:
-                number = len(classes)
-                classes.append(name)
-            exact[name] = number
-    return [exact[name] for name in names]
 
 
 def joined(parts: Sequence[Rows]) -> Rows:

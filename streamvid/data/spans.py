@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from streamvid.data.rows import WHOLE, Rows, require_few_enough
 from streamvid.data.videos import Ints
+from streamvid.video.encode import EARLY_SECONDS
 
 Floats = NDArray[np.float64]
-
-_EARLY_SECONDS = 1e-3  # A frame this much before a time still starts at it: containers round times.
 
 
 def frames_between(times: Floats, seconds: Floats) -> Ints:
@@ -19,8 +18,8 @@ def frames_between(times: Floats, seconds: Floats) -> Ints:
 
     `times` says when each frame starts and the last one ends.
     """
-    first, stop = times[:-1].searchsorted(seconds - _EARLY_SECONDS).T
-    first = np.where(first < stop, first, times[:-1].searchsorted(seconds[:, 0] + _EARLY_SECONDS, "right") - 1)
+    first, stop = times[:-1].searchsorted(seconds - EARLY_SECONDS).T
+    first = np.where(first < stop, first, times[:-1].searchsorted(seconds[:, 0] + EARLY_SECONDS, "right") - 1)
     return np.column_stack([first, np.maximum(stop, first + 1)])
 
 
@@ -44,7 +43,7 @@ def second_windows(rows: Rows, length: float, hop: float) -> Rows:
     require_few_enough(rows.videos.fact("milliseconds", np.unique(rows.ids)).max() / 1000 / hop)
     ranges, all_parents, all_spans, count = rows.frame_ranges(), [], [], 0
     for places, times in rows.videos.times(rows.ids):
-        parents, seconds = _slid(times[ranges[places]], length, hop, _EARLY_SECONDS)
+        parents, seconds = _slid(times[ranges[places]], length, hop, EARLY_SECONDS)
         require_few_enough(count := count + len(parents))
         spans = frames_between(times, seconds)
         is_new = np.diff(np.column_stack([parents, spans]), axis=0, prepend=-1).any(1)
@@ -61,7 +60,7 @@ def between_cuts(rows: Rows, cuts: Sequence[Sequence[float]]) -> Rows:
     for places, times in rows.videos.times(rows.ids[divided]):
         for row in divided[places].tolist():
             first, stop = edges[row][0], len(times) - 1 if edges[row][1] == WHOLE else edges[row][1]
-            starts = np.unique(times[:-1].searchsorted(np.array(cuts[row]) - _EARLY_SECONDS))
+            starts = np.unique(times[:-1].searchsorted(np.array(cuts[row]) - EARLY_SECONDS))
             edges[row] = [first, *starts[(first < starts) & (starts < stop)].tolist(), stop]
     spans = np.array([span for row in edges for span in pairwise(row)], np.int64)
     parents = np.repeat(np.arange(len(rows)), [len(row) - 1 for row in edges])

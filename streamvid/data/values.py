@@ -1,5 +1,6 @@
-"""The values of a field, as an array."""
+"""Values of any kind, as an array."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,6 +14,22 @@ _EXACT_IN_FLOATS = 2**53
 def objects(values: Sequence[Any]) -> NDArray[np.object_]:
     """One element for each value, even if they are lists."""
     return np.fromiter(values, object, len(values))
+
+
+def as_array(given: Any) -> NDArray[Any]:
+    """What a user passed or, if it makes no array, one of None, which passes no check."""
+    try:
+        return np.asarray(given)
+    except (ValueError, TypeError, RuntimeError):
+        return np.array(None)
+
+
+def as_indices(given: Any, count: int) -> NDArray[Any]:
+    """As `as_array`, but a slice chooses among `count` numbers."""
+    with contextlib.suppress(ValueError, TypeError):
+        if isinstance(given, slice):
+            return np.arange(count)[given]
+    return as_array(given)
 
 
 def dtype_of(values: NDArray[np.object_]) -> np.dtype[Any]:

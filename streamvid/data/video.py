@@ -11,6 +11,7 @@ from torch import Tensor
 
 from streamvid.data.dataset import Dataset
 from streamvid.data.job import Job, Take, require_small_enough
+from streamvid.data.values import as_indices
 from streamvid.data.videos import open_named
 from streamvid.errors import InputIndexError, InputTypeError, naming, require_type
 from streamvid.sampling import Size, View, checked_size
@@ -81,14 +82,11 @@ class Video:
         return f"Video({self.path!r}, {len(self)} frames{span}, {self.height}x{self.width}, {self.fps:.4g} fps)"
 
     def _numbers(self, numbers: Any) -> NDArray[np.int64]:
-        try:
-            chosen = np.arange(len(self))[numbers] if isinstance(numbers, slice) else np.asarray(numbers)
-        except (ValueError, TypeError, RuntimeError):
-            chosen = np.array(None)
+        chosen = as_indices(numbers, len(self))
         if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
             raise InputTypeError("read takes a list of whole frame numbers, a range or a slice.")
-        for number in chosen[(chosen < -len(self)) | (chosen >= len(self))][:1]:
-            raise InputIndexError(f"Frame {number} is out of range: {self!r} has those from 0 to {len(self) - 1}.")
+        if len(outside := chosen[(chosen < -len(self)) | (chosen >= len(self))]):
+            raise InputIndexError(f"Frame {outside[0]} is out of range: {self!r} has those from 0 to {len(self) - 1}.")
         return chosen.astype(np.int64) % len(self) + self.first_frame
 
     def read(self, numbers: ArrayLike | slice = slice(None), *, size: Size | None = None) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamvid.data.rows import Rows
+from streamvid.data.values import as_array
 from streamvid.data.videos import Ints
 from streamvid.errors import InputError, InputTypeError, require_positive
 from streamvid.sampling import generator
@@ -16,16 +17,13 @@ MAX_EPOCH = 10**12
 
 def checked_weights(weights: Any, count: int, name: str, each: str) -> NDArray[np.float64]:
     """Scaled so that the largest is 1."""
-    try:
-        values = np.asarray(weights)
-    except (ValueError, TypeError, RuntimeError):
-        values = np.array(None)
+    values = as_array(weights)
     if values.dtype.kind not in "biuf":
         raise InputTypeError(f"{name} must be numbers, one for each {each}.")
     if values.shape != (count,):
         raise InputError(f"{name} must be one number for each {each}, so {count:,}, and not of shape {values.shape}.")
-    for place in np.flatnonzero(~np.isfinite(values) | (values < 0))[:1]:
-        raise InputError(f"{name} cannot be negative, infinite or missing, but {each} {place} has {values[place]}.")
+    if len(bad := np.flatnonzero(~np.isfinite(values) | (values < 0))):
+        raise InputError(f"{name} cannot be negative, infinite or missing, but {each} {bad[0]} has {values[bad[0]]}.")
     if not values.any():
         raise InputError(f"{name} are all zero, so there is nothing to draw.")
     return values.astype(np.float64) / values.max()

@@ -188,7 +188,9 @@ class ShardWriter:
         self._done_with(copy)
 
     def _collect(self, *, everything: bool) -> None:
-        for sample, copy, outcome in self._line.take(everything=everything) if self._line else ():
+        if self._line is None:
+            return
+        for sample, copy, outcome in self._line.take(everything=everything):
             if isinstance(outcome, str):
                 self._bad.append(f"{sample.source} cannot be packed: {outcome}.")
                 _log.warning("%s", self._bad[-1])

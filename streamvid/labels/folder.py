@@ -8,7 +8,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamvid.errors import InputError
-from streamvid.labels.naming import UNUSED, SplitNames, class_key, class_order, class_spellings, unnumbered
+from streamvid.labels.naming import (
+    UNUSED,
+    SplitNames,
+    class_key,
+    class_numbers,
+    class_order,
+    class_spellings,
+    splits_abroad,
+    unnumbered,
+)
 
 MAX_CLASSES = 100_000
 _USUAL_SUFFIXES = frozenset(".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv".split())  # noqa: SIM905
@@ -129,6 +138,11 @@ def _marks_in(
             f"The folder {paths[numbered[0]]} could be held out, or be one of a series, since no train folder lies "
             f"beside it. Pack with --split-of '{word}=SPLIT', or '{word}=none' if such folders are no splits."
         )
+    if not (marks or given or in_split) and (pair := splits_abroad(children)):
+        raise InputError(
+            f"The folders {paths[pair[0]]} and {paths[pair[1]]} could be splits or classes. Name them train and test, "
+            f"or pack with --split-of '{pair[0]}=SPLIT' for each, or '{pair[0]}=none' if they are no splits."
+        )
     return marks
 
 
@@ -212,3 +226,28 @@ def label_by_folders(videos: list[str], names: SplitNames | None = None, spellin
         splits = [split if name or split == "test" else UNUSED for name, split in zip(class_names, splits, strict=True)]
     has_splits = any(marks[folder] is not None for folder in paths)
     return FolderLabels(class_order(set(spelled.values())), class_names, splits, has_splits)
+
+
+def for_training(folder: Path) -> Path | None:
+    """Where the training videos of a held-out folder would lie: `data/train/videos` for `data/test/videos`."""
+    folder = Path(os.path.abspath(folder))  # noqa: PTH100  (Links keep their names.)
+    for above in folder, *folder.parents:
+        if train := SplitNames().training_folder(above):
+            return train / folder.relative_to(above)
+    return None
+
+
+def numbered_as_in_training(folder: Path, found: FolderLabels) -> FolderLabels:
+    """A held-out folder that is read alone has the classes of its train folder, so that their numbers agree."""
+    if not found.classes or found.has_splits or not (train := for_training(folder)):
+        return found
+    try:
+        classes = label_by_folders(find_videos(train)).classes
+    except (InputError, OSError):  # Then it gives no numbers to agree with.
+        return found
+    count = len(classes)
+    numbers = class_numbers(classes, found.classes)
+    if min(numbers) >= count:
+        return found
+    names = {name: classes[number] for name, number in zip(found.classes, numbers, strict=True)}
+    return found._replace(classes=classes, class_names=[names.get(name, "") for name in found.class_names])

@@ -6,7 +6,7 @@ import functools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from streamvid.errors import InputError
@@ -27,6 +27,15 @@ _FILLER = "set|list|split|subset|data|dataset|video|clip|file|label|annotation|p
 _JOINED = re.compile(rf"(?:{_FILLER})?({'|'.join(_WORDS)})(?:(?:{_FILLER})s?)*")
 _GLUED = re.compile("|".join(sorted(_WORDS, key=len, reverse=True)))
 _HINT = re.compile("|".join(word[:4] for word in _WORDS))
+# How the names of training and held-out folders start in other languages. They only raise a doubt, and only as a pair.
+_TRAIN_ABROAD = re.compile(
+    "trein|entren|entra[iî]ne|apprenti|aprendi|addestr|allena|trainings|tr[äe]ning|lern|e[gğ]itim"
+    "|(pe)?latih|обуч|тренир|训练|訓練|学習|トレーニング|학습|훈련|تدريب"
+)
+_HELD_OUT_ABROAD = re.compile(
+    "test|[vw]alid|[eéa]val|prueba|prova|essai|verific|pr(ü|ue)f|do[gğ]rulama|(peng)?uji"
+    "|тест|валид|провер|测试|測試|验证|驗證|検証|評価|テスト|테스트|검증|평가|اختبار"
+)
 MAX_SPLITS = 4  # More folders or values than this are not built like splits.
 TRAIN_SHARE = 0.6  # A part with more than this share of the videos could be the training split.
 _IS_FILLER = re.compile(rf"(?:{_FILLER})s?")
@@ -77,9 +86,33 @@ def built_like_splits(counts: Counter[str]) -> bool:
     return len(set(map(unnumbered, counts))) > 1 or counts.keys() == {"0", "1"} or first > TRAIN_SHARE * counts.total()
 
 
+def splits_abroad(names: Collection[str]) -> tuple[str, str] | None:
+    """Two of a few names that mean training and held-out data in another language, as `treino` and `teste` do."""
+    if len(names) > MAX_SPLITS:
+        return None
+    starts = {name: [folded(name), *words(folded(name))] for name in sorted(names)}
+    training = [name for name, own in starts.items() if any(map(_TRAIN_ABROAD.match, own))]
+    held_out = [name for name, own in starts.items() if any(map(_HELD_OUT_ABROAD.match, own)) and name not in training]
+    return (training[0], held_out[0]) if training and held_out else None
+
+
 def class_order(names: Iterable[str]) -> list[str]:
     """Sorted ignoring case, which is also UCF101's official order."""
     return sorted(names, key=lambda name: (name.casefold(), name))
+
+
+def class_numbers(classes: list[str], names: Sequence[str]) -> list[int]:
+    """The number of each name among `classes`, to which new ones are added. Another spelling is the same class."""
+    exact = {name: number for number, name in enumerate(classes)}
+    alike = {class_key(name): number for name, number in reversed(exact.items())}
+    taken = {exact[name] for name in names if name in exact}
+    for name in names:
+        if name not in exact:
+            if (number := alike.get(class_key(name))) is None or number in taken:
+                number = len(classes)
+                classes.append(name)
+            exact[name] = number
+    return [exact[name] for name in names]
 
 
 def class_spellings(uses: Mapping[tuple[str, str], str], policy: str | None = None) -> dict[str, str]:
@@ -219,13 +252,23 @@ class SplitNames:
             return self.twins(names) | marked
         return self.twins(names)
 
-    def beside_train(self, folder: Path) -> str | None:
-        """The held-out split that a folder on disk is, as shown by a train folder of the same pattern beside it."""
+    def train_twin(self, name: str, others: Iterable[str]) -> str | None:
+        """The one of `others` that is for training what `name` is for a held-out split."""
+        return next((other for other in sorted(others) if self.twins([other, name]).get(other) == "train"), None)
+
+    def training_folder(self, folder: Path) -> Path | None:
+        """The train folder of the same pattern that lies on disk beside a held-out one."""
         if _pattern(folder.name):
             with contextlib.suppress(OSError):
-                split = self.twins(other.name for other in folder.parent.iterdir() if other.is_dir()).get(folder.name)
-                return None if split == "train" else split
+                others = (other.name for other in folder.parent.iterdir() if other.is_dir())
+                if twin := self.train_twin(folder.name, others):
+                    return folder.parent / twin
         return None
+
+    def beside_train(self, folder: Path) -> str | None:
+        """The held-out split that a folder on disk is, as shown by a train folder beside it."""
+        train = self.training_folder(folder)
+        return self.twins([train.name, folder.name])[folder.name] if train else None
 
     @staticmethod
     def settle(splits: list[str]) -> list[str]:

@@ -15,7 +15,6 @@ from streamvid.labels.folder import VIDEO_SUFFIXES
 from streamvid.labels.naming import words
 
 MAX_BYTES = 1 << 30
-MILLISECONDS = frozenset(("ms", "msec", "millis", "milliseconds"))  # In the name of a column of times.
 _TITLE_ROWS = 30  # A header is looked for in this many rows.
 _SEPARATORS = ",;\t|"
 _ENDING = "|".join(re.escape(suffix) for suffix in sorted(VIDEO_SUFFIXES))
@@ -29,7 +28,6 @@ _BARE_ROWS = [
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,/]\d*)?|[.,]\d+)(?:e[-+]?\d+)? ?%?|nan|inf)", re.IGNORECASE)
 _MEASURES = re.compile(r"\b(width|height|w|h|fps|rate|frame|duration|length|size|count|score|year)s?\b")
 _WHOLE_NUMBER = re.compile(r"(\d{1,9})(?:[.,]0{1,2})?")
-_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d\d?)?)")
 
 Roles = dict[str, int]  # The column that has each role, such as "label".
 Row = tuple[str, dict[str, str]]  # Its place, for messages, and its cells by column.
@@ -234,37 +232,6 @@ def whole_number(text: str) -> int | None:
         return int(float(text))
     match = _WHOLE_NUMBER.fullmatch(text)
     return int(match[1]) if match else None
-
-
-def parse_seconds(text: str) -> float | None:
-    """A time in seconds or as [hours:]minutes:seconds, or None if it is neither."""
-    if not (match := _TIME.fullmatch(text)):
-        return None
-    hours, minutes, rest = match.groups("0")
-    return 3600 * float(hours) + 60 * float(minutes) + float(rest.replace(",", "."))
-
-
-def two_times(text: str) -> tuple[str, str] | None:
-    """The start and end in a cell such as `1.5-4` or `[1.5, 4]`."""
-    match = re.fullmatch(r"[\[(]?(\d[\d:.]*)\s*(?:-->|[-\u2013~; ]|, |,(?=.*[\])]))\s*(\d[\d:.]*)[\])]?", text)
-    return (match[1], match[2]) if match else None
-
-
-def parse_span(
-    start: str, stop: str, place: str, *, ticks: Sequence[float] = (1, 1), is_duration: bool = False
-) -> tuple[float, float]:
-    """Two times in seconds. A plain number counts `ticks` to the second, and `stop` may be a duration."""
-    times = []
-    for text, rate in zip((start, stop), ticks, strict=True):
-        if (time := parse_seconds(text)) is None:
-            raise InputError(f"{place}: {text!r} is not a time. Write seconds, or hours:minutes:seconds.")
-        if "," in text and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-            raise InputError(f"{place}: the comma in {text} could mark thousands or decimals. Use a point, or no mark.")
-        times.append(time if ":" in text else time / rate)
-    first, last = round(times[0], 6), round(sum(times) if is_duration else times[1], 6)
-    if last < first:
-        raise InputError(f"{place}: it ends at {stop}, before it starts at {start}.")
-    return first, last
 
 
 def files_by_name(folder: Path) -> dict[str, Path]:

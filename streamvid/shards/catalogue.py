@@ -1,11 +1,13 @@
 """Opening what a pattern names, and checking that the shards belong together."""
 
+import contextlib
 import dataclasses
 import fnmatch
 import functools
 import json
 import logging
 import re
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
@@ -25,7 +27,7 @@ _CONCURRENT_SHARDS = 32
 
 def read_index(url: str, storage: Storage = Storage(), *, set_size: int = 1) -> Index:
     """One shard's index. `set_size` is the number of shards that are opened together."""
-    file, start = storage.open_tar(url)
+    file, start = storage.open_tar(url, fmt.has_header)
     if not file.size:
         raise ShardError(f"{file.name} is empty. Copy the shard again.")
     if re.match(rb"\s*<(!doctype|html)", start, re.IGNORECASE):
@@ -68,8 +70,10 @@ def _check_together(indexes: list[Index]) -> None:
 
 def _check_globs_missed_nothing(indexes: list[Index], globs: set[str]) -> None:
     """A glob cannot tell that a shard is gone, but the others of its set can."""
+    if not globs:
+        return
     urls = {index.stamp: index.file.url for index in indexes if index.stamp}
-    for stamp in {stamp.set_id: stamp for stamp in urls}.values() if globs else ():
+    for stamp in {stamp.set_id: stamp for stamp in urls}.values():
         folder, own, ending = urls[stamp].rpartition(fmt.shard_name(stamp.number, stamp.shards))
         for other in range(min(stamp.shards, patterns.MAX_SHARDS) if own else 0):
             url = folder + fmt.shard_name(other, stamp.shards) + ending
@@ -128,6 +132,15 @@ def _open_all(names: list[str], storage: Storage) -> list[Index]:
     return indexes
 
 
+def _training_shards(opened: Sequence[Index], storage: Storage) -> Iterator[Index]:
+    """Those among other programs' shards that are for training, and the rest of them that lie on disk."""
+    yield from (index for index in opened if (index.splits[0] == b"train").any())
+    for path in foreign_splits.other_training_shards(opened):
+        with contextlib.suppress(ShardError):  # It was not asked for, and may be half written.
+            if isinstance(index := read_index(str(path), storage), foreign.ForeignIndex):
+                yield index
+
+
 def read_indexes(shards: patterns.Patterns, storage: Storage = Storage()) -> list[Index]:
     """The indexes of what a pattern names, checked against one another."""
     names = patterns.expand(shards, storage, has_videos=_has_videos)
@@ -136,10 +149,12 @@ def read_indexes(shards: patterns.Patterns, storage: Storage = Storage()) -> lis
     opened = _open_all(names, storage)
     if not (indexes := [index for index in opened if len(index) or index.stamp]):
         raise ShardError(f"{opened[0].file.name} is not a tar of videos: no member has an ending such as .mp4.")
-    foreign.tell_of_omissions(opened)
-    theirs = [index for index in indexes if index.fields is not None]
-    foreign_labels.share_classes(theirs)
-    foreign_splits.assign(theirs, storage)
+    theirs = [index for index in opened if isinstance(index, foreign.ForeignIndex)]
+    foreign.tell_of_omissions(theirs)
+    foreign.require_same_view(theirs)
+    filled = [index for index in theirs if len(index)]
+    foreign_splits.assign(filled)
+    foreign_labels.share_classes(filled, lambda: _training_shards(filled, storage))
     _check_together(indexes)
     _check_globs_missed_nothing(indexes, {glob for name in names if (glob := getattr(name, "glob", None))})
     _settle_caching(indexes, storage)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -30,22 +30,38 @@ def _is_name(text: str) -> bool:
     return is_a_line and any(map(str.isalpha, text))
 
 
-def _numbering(texts: set[str]) -> tuple[list[str], dict[str, int]]:
-    """The classes, and the number of each text that has one. Among names, a number such as 360 is one more name."""
-    numbers = {text: number for text in texts if (number := class_number(text)) != NO_LABEL}
-    names = set(filter(_is_name, texts))
-    if len(names) < len(numbers) or not names:
+def _are_names(texts: set[str]) -> bool:
+    """Among names, a number such as 360 is one more name."""
+    names = sum(map(_is_name, texts))
+    return names > 0 and names >= sum(class_number(text) != NO_LABEL for text in texts)
+
+
+def _texts(indexes: Iterable[Index]) -> set[str]:
+    return {text for index in indexes for text in index.classes["class"]}
+
+
+def _numbering(texts: set[str], trained: Callable[[], set[str]]) -> tuple[list[str], dict[str, int]]:
+    """The classes, and the number of each text that has one."""
+    if not _are_names(texts):
+        numbers = {text: number for text in texts if (number := class_number(text)) != NO_LABEL}
         return list(map(str, range(max(numbers.values(), default=-1) + 1))), numbers
-    classes = class_order(names | set(filter(str.isdecimal, texts)))
+    first = trained()
+    if first.isdisjoint(texts) and not _are_names(first):
+        first = set()
+    classes = [
+        text for own in (first, texts - first) for text in class_order(own) if _is_name(text) or text.isdecimal()
+    ]
     if len(classes) > MAX_CLASSES:
         raise ShardError(f"The .cls fields name {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
     return classes, {name: number for number, name in enumerate(classes)}
 
 
-def share_classes(indexes: Iterable[Index]) -> None:
-    """Give other programs' shards one list of classes, in place of the texts that each holds."""
-    indexes = list(indexes)
-    classes, numbers = _numbering({text for index in indexes for text in index.classes["class"]})
+def share_classes(indexes: Sequence[Index], training: Callable[[], Iterable[Index]]) -> None:
+    """Give other programs' shards one list of classes, in place of the texts that each holds.
+
+    Names are numbered first over the `training` shards, so that the parts of a set agree when they are opened apart.
+    """
+    classes, numbers = _numbering(_texts(indexes), lambda: _texts(training()))
     lost, example = 0, ""
     for index in indexes:
         texts, own = index.classes["class"], index.labels["class"]

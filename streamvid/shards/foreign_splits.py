@@ -1,84 +1,33 @@
 """The splits of other programs' shards: from Energon's split file, or else from the shards' paths."""
 
 import contextlib
-import dataclasses
 import functools
+import itertools
 import logging
 import os
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from streamvid.errors import ShardError, StorageError
-from streamvid.labels.folder import shared_start
-from streamvid.labels.naming import MAX_SPLITS, UNUSED, SplitNames, telling_words, unnumbered, words
+from streamvid.labels.folder import for_training, shared_start
+from streamvid.labels.naming import MAX_SPLITS, SplitNames, telling_words, unnumbered, words
+from streamvid.shards.energon import Parts, SplitFiles, parts_of
 from streamvid.shards.index import Index, texts
-from streamvid.storage import patterns
-from streamvid.storage.files import Storage, StoredFile
-from streamvid.storage.names import TAR_ENDING, Command, is_url, public_name, split_query, tar_in, unpinned
-from streamvid.storage.retrying import RefusedError
+from streamvid.storage.files import StoredFile
+from streamvid.storage.names import TAR_ENDING, Command, is_url, tar_in, unpinned
 
 _NAMES = SplitNames()
-_SPLIT_FILES = (".nv-meta/split.yaml", ".nv-meta/split.json")
-_MAX_SPLIT_FILE_BYTES = 1 << 24
-_REMOTE_LEVELS = 2  # Of folders above a remote shard in which a split file is looked for.
-
-_Parts = tuple[str, ...]
+_HASH = r"(?<![^\W_])(?=[a-f]*\d)[0-9a-f]+(?![^\W_])"  # Like a single letter, it only numbers a shard.
 
 
-class _SplitFile(NamedTuple):
-    splits: dict[str, str]  # By a shard's path below the dataset's folder.
-    excluded: set[str]  # Such paths, and `path/key` for single samples.
-
-
-def _parts(url: str) -> _Parts:
-    """A path in parts, of which the first is the root or the host."""
-    if not is_url(url):
-        return tuple(Path(os.path.abspath(url)).as_posix().split("/"))  # noqa: PTH100  (Links keep their names.)
-    protocol, _, path = split_query(url)[0].partition("://")
-    host, *rest = path.split("/")
-    return f"{protocol}://{host}", *rest
-
-
-def _telling_parts(file: StoredFile) -> _Parts:
+def _telling_parts(file: StoredFile) -> Parts:
     """The path that may name a shard's split. A command's is that of the tar in it, or else its split words."""
     if not isinstance(file.url, Command):
-        return _parts(unpinned(file.url))
+        return parts_of(unpinned(file.url))
     if tar := tar_in(file.url):
         return "pipe://", *tar.rpartition("://")[2].split("/")[is_url(tar) :]
     return "pipe://", "-".join(filter(None, map(_NAMES.exactly, re.split(r"[\s/=:]+", file.url)[2:])))
-
-
-def _parse_split_file(text: bytes, shown: str) -> _SplitFile:
-    import yaml  # type: ignore[import-untyped]
-
-    try:
-        fields = yaml.safe_load(text)
-        splits: dict[str, str] = {}
-        # A shard that is listed twice is not trained on.
-        for part, listed in sorted(fields["split_parts"].items(), key=lambda item: item[0] != "train"):
-            for pattern in listed or ():
-                splits |= dict.fromkeys(patterns.expand_braces(pattern), _NAMES.exactly(part) or part)
-        excluded = {name for pattern in fields.get("exclude") or () for name in patterns.expand_braces(pattern)}
-    except (yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError):
-        raise ShardError(f"{shown} must map split_parts to lists of shards. Mend or remove it.") from None
-    return _SplitFile({name.removeprefix("./"): split for name, split in splits.items()}, excluded)
-
-
-def _split_file_in(folder: _Parts, storage: Storage) -> _SplitFile | None:
-    # A server that fails for every missing file should not hold up each opening for minutes.
-    storage = dataclasses.replace(storage, retries=min(storage.retries, 2))
-    for url in ("/".join((*folder, name)) for name in _SPLIT_FILES):
-        try:
-            # Some servers answer for any path with a web page.
-            if not (text := storage.content(url, _MAX_SPLIT_FILE_BYTES)).lstrip().startswith(b"<"):
-                return _parse_split_file(text, public_name(url))
-        except RefusedError:  # Stores answer for a missing file in many ways, such as by denying access.
-            continue
-        except StorageError as error:
-            logging.getLogger("streamvid").warning("%s Splits are given as if it did not exist.", error)
-    return None
 
 
 def _stem(shard: str) -> str:
@@ -97,18 +46,17 @@ def _says_nothing(folder: str) -> bool:
 class _Paths:
     """Reads the paths of shards that are opened together."""
 
-    def __init__(self, paths: list[_Parts], storage: Storage) -> None:
-        self._inside = defaultdict[_Parts, set[str]](set)
-        self._shards = defaultdict[_Parts, set[str]](set)
+    def __init__(self, paths: list[Parts]) -> None:
+        self._inside = defaultdict[Parts, set[str]](set)
+        self._shards = defaultdict[Parts, set[str]](set)
         for path in paths:
             self._shards[path[:-1]].add(_series(path[-1]))
             for depth in range(1, len(path) - 1):
                 self._inside[path[:depth]].add(path[depth])
         self._twins = functools.cache(self._split_shards)
         self._marks = functools.cache(self._split_folders)
-        self._split_file = functools.cache(functools.partial(_split_file_in, storage=storage))
 
-    def _split_folders(self, parent: _Parts) -> dict[str, str]:
+    def _split_folders(self, parent: Parts) -> dict[str, str]:
         """The folders in `parent` that are splits, as shown by others that are opened too or lie on disk."""
         opened = self._inside[parent]
         marks = _NAMES.among(opened) if len(opened) > 1 else {}
@@ -117,7 +65,7 @@ class _Paths:
                 marks[name] = split
         return marks
 
-    def _split_shards(self, folder: _Parts) -> dict[str, str]:
+    def _split_shards(self, folder: Parts) -> dict[str, str]:
         """The series of shards in a folder that are splits, as shown by others that are opened too or lie on disk."""
         series = set(self._shards[folder])
         with contextlib.suppress(OSError):
@@ -126,15 +74,7 @@ class _Paths:
                 series.update(_series(name) for name in names if _stem(name) != name)
         return _NAMES.twins(series)
 
-    def listed(self, path: _Parts) -> tuple[_SplitFile, str] | None:
-        """The nearest split file above a shard, and the shard's name in it."""
-        depths = range(len(path) - 1, 0, -1)
-        for depth in depths[:_REMOTE_LEVELS] if is_url(path[0]) else depths:
-            if found := self._split_file(path[:depth]):
-                return found, "/".join(path[depth:])
-        return None
-
-    def named(self, path: _Parts) -> str | None:
+    def named(self, path: Parts) -> str | None:
         """A folder far above a shard, such as `~/dev`, says nothing unless its neighbours show it to be a split."""
         folders, series = list(path[1:-1]), _series(path[-1])
         passed = []
@@ -153,7 +93,7 @@ class _Paths:
         return next((split for split in found if split != "train"), "train" if found else None)
 
 
-def _own_name(path: _Parts, others: list[_Parts]) -> str:
+def _own_name(path: Parts, others: list[Parts]) -> str:
     """A split's name for a shard that names none: the first part of its path that sets it apart."""
     shared = max(len(shared_start([path, other])) for other in others)
     return "_".join(words(_stem(path[min(shared, len(path) - 1)]))) or "other"
@@ -165,7 +105,7 @@ def _sample_split(source: bytes, split: str) -> str:
     return next((found for found in map(_NAMES.exactly, folders) if found not in (None, "train")), None) or split
 
 
-def _without_doubtful(paths: list[_Parts], named: list[str | None]) -> list[str | None]:
+def _without_doubtful(paths: list[Parts], named: list[str | None]) -> list[str | None]:
     """Beside shards that are plainly for training, one such as `not_train-0.tar` names no split."""
     doubtful = _NAMES.doubtful({_series(name) for path in paths for name in path[-2:]})
     shared = len(shared_start([path[:-1] for path in paths]))
@@ -176,41 +116,49 @@ def _without_doubtful(paths: list[_Parts], named: list[str | None]) -> list[str 
     return plain if "train" in plain else named
 
 
-def _warn_of_series(paths: list[_Parts]) -> None:
-    """A few series of shards are built like splits, in whatever language."""
-    shared = len(shared_start([path[:-1] for path in paths]))
-    series = sorted({"_".join(telling_words(_series("/".join(path[shared:])))) for path in paths})
-    if 1 < len(series) <= MAX_SPLITS:
-        logging.getLogger("streamvid").warning(
-            "The shards named %s are all taken for training. If some are held out, leave them out of the pattern, "
-            "or put train, val or test in their names.",
-            " and ".join(map(repr, series)),
-        )
+def _by_series(unnamed: dict[Index, Parts]) -> dict[Index, str]:
+    """A few series of shards could be splits in any words, so each goes by its own name. Other shards are `train`."""
+    shared = len(shared_start([path[:-1] for path in unnamed.values()]))
+    names, classes = {}, defaultdict[str, set[str]](set)
+    for index, path in unnamed.items():
+        series = telling_words(re.sub(_HASH, "", _stem("/".join(path[shared:]))))
+        names[index] = "_".join(word for word in series if len(word) > 1 or not word.isascii()) or "other"
+        classes[names[index]].update(index.classes["class"])
+    are_classes = all(len(own) == 1 for own in classes.values()) and len(set().union(*classes.values())) == len(classes)
+    return names if 1 < len(classes) <= MAX_SPLITS and not are_classes else dict.fromkeys(unnamed, "train")
 
 
-def assign(indexes: list[Index], storage: Storage) -> None:
+def assign(indexes: Sequence[Index]) -> None:
     """Give each sample a split. Beside shards that are named `train`, no other shard is taken for training."""
-    paths = [_telling_parts(index.file) for index in indexes]
-    reader = _Paths(paths, storage)
-    named = _without_doubtful(paths, list(map(reader.named, paths)))
+    paths, files = [_telling_parts(index.file) for index in indexes], SplitFiles()
+    named = _without_doubtful(paths, list(map(_Paths(paths).named, paths)))
     training = list({path[:-1]: path for path, split in zip(paths, named, strict=True) if split == "train"}.values())
-    splits, unclear, unnamed = [], {}, []
+    splits, unclear, unnamed = dict[Index, list[str]](), {}, {}
     for index, path, split in zip(indexes, paths, named, strict=True):
-        if not isinstance(index.file.url, Command) and (listed := reader.listed(_parts(index.file.url))):
-            file, name = listed
-            split = UNUSED if name in file.excluded else file.splits.get(name, UNUSED)
-            keys = (re.sub(r"\.[^/]*$", "", source.decode(errors="surrogatepass")) for source in index.sources)
-            splits += [UNUSED if f"{name}/{key}" in file.excluded else split for key in keys]
+        if (listed := files.splits_of(index)) is not None:
+            splits[index] = listed
         elif split is None and not training:
-            unnamed.append(path)
-            splits += [_sample_split(source, "train") for source in index.sources]
+            unnamed[index] = path
         else:
             if split is None:
                 unclear[split := _own_name(path, training[:100])] = index.file.name
-            splits += [split] * len(index)
-    _warn_of_series(unnamed)
+            splits[index] = [split] * len(index)
+    for index, split in _by_series(unnamed).items():
+        splits[index] = [_sample_split(source, split) for source in index.sources]
     for split, name in unclear.items():
         logging.getLogger("streamvid").warning("%s lies beside training shards, and has the split %r.", name, split)
-    splits, start = SplitNames.settle(splits), 0
-    for index in indexes:
-        index.splits, start = [texts(splits[start : start + len(index)])], start + len(index)
+    settled = iter(SplitNames.settle([split for own in splits.values() for split in own]))
+    for index in splits:
+        index.splits = [texts(list(itertools.islice(settled, len(index))))]
+
+
+def other_training_shards(indexes: Sequence[Index]) -> list[Path]:
+    """The plain tars on disk that are not among these shards, but of their series or, if that is held out, its twin."""
+    opened = {Path(os.path.abspath(index.file.url)) for index in indexes if index.file.is_on_disk}  # noqa: PTH100
+    found = set[Path]()
+    for folder, series in {(path.parent, _series(path.name)) for path in opened}:
+        tars = list((for_training(folder) or folder).glob("*.tar"))
+        wanted = _NAMES.train_twin(series, {_series(path.name) for path in tars}) or series
+        if _NAMES.within(wanted) in (None, "train"):
+            found.update(path for path in tars if _series(path.name) == wanted)
+    return sorted(found - opened)

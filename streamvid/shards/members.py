@@ -19,14 +19,13 @@ from streamvid.labels.folder import is_video_field, main_video
 
 Value = TypeVar("Value")
 TEXT_FIELDS = ("cls", "json", "txt")
-NO_VIDEO, EMPTY, LINK, UNREAD, REPEATED, JOINED = "no video", "empty", "link", "unread", "repeated", "joined"
+NO_VIDEO, EMPTY, LINK, UNREAD, REPEATED = "no video", "empty", "link", "unread", "repeated"
 NOTES = {  # What `notes` count.
     NO_VIDEO: "{:,} sample(s) or stray file(s) have no video, and are left out",
     EMPTY: "{:,} tar(s) hold nothing, and are left out",
-    LINK: "{:,} member(s) are only links, and are left out. Make the tar with --dereference --hard-dereference",
+    LINK: "{:,} member(s) are links to files that the tar lacks, and are left out. Make it with --dereference",
     UNREAD: "{:,} sample(s) hold several videos, of which only the first is read",
     REPEATED: "{:,} key(s) occur more than once. Each video has the fields that were written with it",
-    JOINED: "{:,} file(s) are several tars joined, of which only the first is read. Name each tar by itself",
 }
 
 
@@ -40,6 +39,11 @@ class Sample(NamedTuple, Generic[Value]):
     def own(self, field: str) -> str:
         """A field's name without the rest of the key."""
         return field.removeprefix(self.rest_of_key)
+
+    @property
+    def other_videos(self) -> list[str]:
+        """The fields with another view, which are not read."""
+        return [field for field in self.fields if is_video_field(field) and _middle(field) != _middle(self.video)]
 
     @property
     def label_field(self) -> str | None:
@@ -130,12 +134,13 @@ def samples_of_key(key: str, members: list[tuple[str, Value]], notes: Counter[st
                 notes[NO_VIDEO] += 1
                 continue
             middle = _middle(video)
-            notes[UNREAD] += any(is_video_field(field) and _middle(field) != middle for field in fields)
+            sample = Sample(key, fields, video, middle if groups or not _is_word(middle) else "", merged)
+            notes[UNREAD] += bool(sample.other_videos)
             if not _is_word(middle):
                 others = {_middle(field) for field in fields if not field.startswith(middle)}
                 videos = {_middle(field) for field in fields if is_video_field(field)}
                 notes[NO_VIDEO] += sum(not _is_word(other) for other in others - videos)
-            yield Sample(key, fields, video, middle if groups or not _is_word(middle) else "", merged)
+            yield sample
 
 
 def samples_of(members: Iterable[tuple[str, str, Value]], notes: Counter[str]) -> Iterator[Sample[Value]]:
@@ -148,5 +153,11 @@ def samples_of(members: Iterable[tuple[str, str, Value]], notes: Counter[str]) -
     gathered: dict[str | int, tuple[str, list[tuple[str, Value]]]] = {}
     for number, (key, run) in enumerate(runs):
         gathered.setdefault(key if key in scattered else number, (key, []))[1].extend(run)
+    uses = Counter(field for _, run in gathered.values() for field in dict(run))
     for key, run in gathered.values():
-        yield from samples_of_key(key, run, notes)
+        # Views are named alike in all samples. `Mr.A.mp4` and `Mr.B.mp4` have names that no other sample has.
+        if len(gathered) > 1 and all(is_video_field(field) and _middle(field) and uses[field] == 1 for field, _ in run):
+            for _, video in itertools.groupby(run, lambda member: _middle(member[0])):
+                yield from samples_of_key(key, list(video), notes)
+        else:
+            yield from samples_of_key(key, run, notes)

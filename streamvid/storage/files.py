@@ -6,6 +6,7 @@ import hashlib
 import json
 import logging
 import os
+import secrets
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,7 +18,7 @@ from streamvid.storage import archives, copies
 from streamvid.storage.cache import Cache, key_of
 from streamvid.storage.names import Command, is_far, is_http, lasting_name, public_name
 from streamvid.storage.remote import START_BYTES, Facts, RangeIgnored, Remote
-from streamvid.storage.retrying import RefusedError, Result
+from streamvid.storage.retrying import MissingError, RefusedError, Result
 
 PIECE = 1 << 20  # Remote data is cached in pieces of this size.
 _BULK = 16 * PIECE  # What one request fetches from a server that limits requests.
@@ -71,32 +72,36 @@ class Storage:
     def open(self, url: str) -> "StoredFile":
         """Any file, local or remote."""
         if is_far(url):
-            return self._seekable(url, tar=False)[0]
+            return self._seekable(url, lambda _: False, tar=False)[0]
         try:
             status = Path(url).stat()
         except OSError as error:
             raise _failure(url, error) from None
-        return StoredFile(url, status.st_size, str(status.st_mtime_ns), self, stated=str(status.st_mtime_ns))
+        return StoredFile(url, status.st_size, str(file_version(status)), self, stated=str(status.st_mtime_ns))
 
-    def open_tar(self, url: str) -> tuple["StoredFile", bytes]:
-        """A tar from any source, decompressed if need be, and its first START_BYTES."""
-        return self._seekable(url, tar=True)
+    def open_tar(self, url: str, is_stamped: Callable[[bytes], bool]) -> tuple["StoredFile", bytes]:
+        """A tar from any source, decompressed if need be, and its first START_BYTES.
 
-    def _seekable(self, url: str, *, tar: bool) -> tuple["StoredFile", bytes]:
+        `is_stamped` says whether such a start changes whenever the rest does.
+        """
+        return self._seekable(url, is_stamped, tar=True)
+
+    def _seekable(self, url: str, is_stamped: Callable[[bytes], bool], *, tar: bool) -> tuple["StoredFile", bytes]:
         url = url if isinstance(url, Command) else str(url)
         if is_far(url):
             facts = self.remote(url).facts()
+            stated = facts.version
         else:
             file = self.open(url)
-            facts = Facts(file.size, file.version, file.read(0, START_BYTES))
-        # The start is never taken from the cache. In our shards it holds the index's checksum, so it tells versions
-        # apart even where the server does not.
+            facts, stated = Facts(file.size, file.version, file.read(0, START_BYTES)), file.stated
+        # If neither the store nor the start tells versions apart, nothing cached can be trusted at the next opening.
+        is_versioned = bool(facts.version) or is_stamped(facts.start)
+        version = key_of(facts.version, facts.start) if is_versioned else secrets.token_hex(16)
         place = _place(url, versioned=bool(facts.version))
-        file = StoredFile(url, facts.size or 0, key_of(facts.version, facts.start), self, place, limited=facts.limited)
-        file = replace(file, stated=facts.version)
+        file = StoredFile(url, facts.size or 0, version, self, place, limited=facts.limited, stated=stated)
         if facts.size == 0 or (facts.ranges and not archives.compression_of(facts.start)):
             return replace(file, fits=is_far(url) and self.pieces.can_hold(file.size, PIECE)), facts.start
-        if facts.size is None and not facts.version:  # Only its content can tell whether it has changed.
+        if not is_versioned:
             copy = file.copied(tar=tar)
         else:
             with self.pieces.claiming(key := file.key("copy")):
@@ -158,7 +163,7 @@ def _place(url: str, *, versioned: bool) -> str:
 
 def _failure(path: str, error: OSError) -> StorageError:
     if isinstance(error, FileNotFoundError | NotADirectoryError):
-        return RefusedError(f"{path} does not exist.")
+        return MissingError(f"{path} does not exist.")
     return RefusedError(f"{path} cannot be read: {error.strerror}.")
 
 

@@ -115,14 +115,24 @@ def _found(names: Iterable[str], by: str) -> list[Name]:
     return found
 
 
+def _series(name: str) -> str:
+    """Equal for names that differ only in their digits and their kind of tar."""
+    return re.sub(r"\d", "0", re.sub(f"{TAR_ENDING}$", "", name))
+
+
 def _shards_among(files: list[Name], folder: str, has_videos: Callable[[], bool]) -> list[Name]:
-    """A folder stands for its plain tars. Compressed ones count only where there is nothing else to load."""
-    plain = [name for name in files if name.endswith(".tar")]
-    compressed = [name for name in files if names_a_tar(name) and not name.endswith(".tar")]
-    if plain and compressed:
+    """A folder stands for its plain tars, and the compressed ones of their series or where it holds nothing else."""
+    tars = [name for name in files if names_a_tar(name)]
+    plain = {name for name in tars if name.endswith(".tar")}
+    if not plain:
+        return tars if tars and not has_videos() else []
+    series = {_series(name) for name in plain}
+    # Beside `7.tar`, `7.tar.gz` is the same shard.
+    others = [name for name in tars if re.sub(f"{TAR_ENDING}$", ".tar", name) not in plain]
+    if left_out := [name for name in others if _series(name) not in series]:
         message = "%s holds plain tars, so its %d other tar(s) are left out. Name them in the pattern to load them."
-        logging.getLogger("streamvid").warning(message, public_name(folder), len(compressed))
-    return plain or (compressed if compressed and not has_videos() else [])
+        logging.getLogger("streamvid").warning(message, public_name(folder), len(left_out))
+    return sorted(plain.union(others).difference(left_out))
 
 
 def _local(name: str, has_videos: Callable[[str], bool]) -> list[Name]:

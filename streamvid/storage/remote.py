@@ -2,13 +2,14 @@
 
 import contextlib
 import io
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
 from streamvid.errors import StreamvidError
 from streamvid.storage.names import public_name
-from streamvid.storage.retrying import Fault, Host, Result, host_of, retried
+from streamvid.storage.retrying import Fault, Host, Refusal, Result, host_of, retried
 
 START_BYTES = 1024  # Of a file, which are read afresh when it is opened.
 Read = Callable[[int], bytes]
@@ -23,7 +24,7 @@ class Facts(NamedTuple):
 
 
 class RangeIgnored(StreamvidError):
-    """A server that served a range before now offers the whole file."""
+    """A source that was asked for a range offers only the whole file."""
 
 
 class Reader(io.RawIOBase):
@@ -42,7 +43,7 @@ class Reader(io.RawIOBase):
 
 
 @dataclass(frozen=True, repr=False)
-class Remote:
+class Remote(ABC):
     """Its public methods raise StorageError, with no credentials in it."""
 
     url: str
@@ -50,18 +51,18 @@ class Remote:
     retries: int
     options: Mapping[str, Any]
 
-    def _facts(self) -> Facts:
-        raise NotImplementedError
+    @abstractmethod
+    def _facts(self) -> Facts: ...
+
+    @abstractmethod
+    def _stream(self) -> contextlib.AbstractContextManager[Read]: ...
 
     def _read(self, start: int, stop: int, *, skip: bool) -> bytes:
         """The range, or some first part of it."""
-        raise NotImplementedError
-
-    def _stream(self) -> contextlib.AbstractContextManager[Read]:
-        raise NotImplementedError
+        raise RangeIgnored
 
     def _glob(self) -> list[str]:
-        raise NotImplementedError
+        raise Refusal("cannot be listed. Name its shards, as in <000..099>.tar")
 
     def _is_folder(self) -> bool:
         return False

@@ -42,6 +42,10 @@ class RefusedError(StorageError):
     """The store has answered, and will not give the file."""
 
 
+class MissingError(RefusedError):
+    """The store says that it has no such file."""
+
+
 @dataclass
 class Host:
     """What this process has learnt of a server."""
@@ -116,7 +120,7 @@ def retried(request: Callable[[], Result], name: str, host: Host, retries: int) 
             return result
         # Errors are raised out here, so that they do not carry a driver's error, and with it the URL.
         if isinstance(fault, Refusal):
-            raise RefusedError(f"{name} {fault}.")
+            raise (MissingError if str(fault).startswith(MISSING) else RefusedError)(f"{name} {fault}.")
         host.limits_requests |= fault.too_many
         # Losing a quota to our own other requests is waiting in line, and no failure.
         failures += not (fault.too_many and retries and failures and host.answers > answers)

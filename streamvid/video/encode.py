@@ -22,7 +22,7 @@ _ENCODER = {"g": "4", "qmin": "2", "qmax": "2", "bf": "0"}
 # MPEG audio layer II encodes several times as fast as AAC.
 _SOUND_RATE, _SOUND_BITS_PER_SECOND = 48_000, 96_000
 _TICK = Fraction(1, 60000)  # MPEG-4 allows no finer clock than 1/65535 s.
-_EARLY_SECONDS = 1e-3  # A frame this much before a start still belongs to it: containers round times.
+EARLY_SECONDS = 1e-3  # A frame this much before a start still belongs to it: containers round times.
 _ROUNDING_SECONDS = 0.01  # Annotations are no finer, so a smaller overrun is not worth reporting.
 _GAP_SECONDS = 0.5  # After damage, a frame that comes this long after a span does not stand for it.
 BYTES_PER_SECOND_AND_SIDE_SQUARED = 7  # Measured on head-camera video, for choosing the number of shards.
@@ -116,12 +116,12 @@ def transcode(
                 scaler = Scaler(file, stream, frame, short_side, tone_map=tone_map)
                 origin = time if playback.lost_start is None else min(time, playback.lost_start)
             seconds, count = (time - origin) * tick, count + 1
-            for number in [number for number in running if spans[number][1] <= seconds + _EARLY_SECONDS]:
+            for number in [number for number in running if spans[number][1] <= seconds + EARLY_SECONDS]:
                 cuts[number] = Cut(running[number].frames)
                 running.pop(number).close()
-            while waiting and spans[waiting[-1]][0] <= seconds + _EARLY_SECONDS:
+            while waiting and spans[waiting[-1]][0] <= seconds + EARLY_SECONDS:
                 number = waiting.pop()
-                late = seconds + _EARLY_SECONDS - spans[number][1]
+                late = seconds + EARLY_SECONDS - spans[number][1]
                 if (count == 1 and time > origin and late > 0) or (late > _GAP_SECONDS and playback.lost):
                     cuts[number] = Cut(0, "all of its frames are lost to damage")
                 else:

@@ -102,9 +102,18 @@ def test_rows_with_times_are_spans_of_the_uncut_video(data, listed):
         assert batch.frame_indices.tolist() == [[10, 11, 12, 13, 14, 14, 14]] * 2 and batch.mask.sum() == 10
 
 
-@pytest.mark.parametrize("names", ["start_ms,end_ms", "onset_ms,offset_ms", "startTimeMs,endTimeMs"])
+@pytest.mark.parametrize(
+    "names", ["start_ms,end_ms", "onset_ms,offset_ms", "startTimeMs,endTimeMs", "trim_start_ms,trim_end_ms"]
+)
 def test_times_have_other_names_and_units(data, listed, names):
     assert data.annotate(listed(f"path,{names}\n{C},400,600\n"), only=True).rows.spans.tolist() == [[10, 15]]
+
+
+def test_columns_that_are_no_times_and_rows_about_other_videos_change_nothing(data, listed, caplog):
+    text = f"path,start_year,end_year,start_date,offset\n{A},2019,2020,2019-01-02,3\nother.mp4,1,2,2019-01-02,3\n"
+    rows = data.annotate(listed(text), only=True)
+    assert rows.rows.spans is None and rows.field_names[-4:] == ["start_year", "end_year", "start_date", "offset"]
+    assert "1 row(s) name no video" in caplog.text
 
 
 @pytest.mark.parametrize(("hop", "decimals"), [(1, 2), (4, 1), (4, 6)])
@@ -149,6 +158,10 @@ def test_the_times_of_a_recording_find_the_clips_that_were_cut_from_it(tmp_path,
         ("path,n\nother.mp4,1\n", "names no video of the dataset.*other.mp4"),
         (f"path,start,end\n{A},0.5,3\n", "row 2.*past the end.*0.80 s"),
         (f"path,start,end\n{A},0.9,1\n", "past the end"),
+        (f"path,start_frame,end_frame\n{A},3,9\n", "start_frame could hold the start of a span"),
+        (f"path,gesture_start,gesture_end\n{A},0.1,0.5\n", "name them start and end"),
+        (f"path,split\n{A},train\n{B[:-4]}.avi,test\n", f"row 3: .*avi is not in the dataset, but could mean {B}"),
+        (f"path,split\n{A},train\n{B.replace('Berry/', 'berries/')},test\n", f"could mean {B}"),
         (f"path,start\n{A},0.5\n", "start and end"),
         (f"path,split\n{A},train\n{A},test\n", "row 3.*'test', and 'train'"),
         (f"path,label\n{A},7\n", "class number 7"),

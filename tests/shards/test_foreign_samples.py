@@ -2,6 +2,7 @@
 
 import io
 import json
+import tarfile
 import types
 from collections import Counter
 from pathlib import Path
@@ -30,6 +31,10 @@ def found(data):
     return " ".join(f"{one['source']}={one['classes'].get('class', '')}" for one in described)
 
 
+def stored(data):
+    return [one.file.read(one.video_offset, one.video_size) for one in map(data.location, range(len(data)))]
+
+
 @pytest.mark.parametrize(("listing", "samples", "warning"), [
     ("README.md a.json a.txt b.json b.mp4 c.json", "b.mp4=", "3 sample(s) or stray file(s) have no video"),
     ("a.mp4 a.cls=0 a.mp4 a.cls=1", "a.mp4=0 a.mp4=1", "1 key(s) occur more than once"),
@@ -50,6 +55,8 @@ def found(data):
     ("a.mp4 a.cls=0 a.1.mp4 a.1.cls=1", "a.mp4=0 a.1.mp4=1", ""),
     ("a.gif a.mp4 a.cls=1", "a.mp4=1", ""),
     ("a.left.mp4 a.right.mp4 a.cls=1", "a.left.mp4=1", "1 sample(s) hold several videos"),
+    ("Mr.A.mp4 Mr.B.mp4 c.mp4", "Mr.A.mp4= Mr.B.mp4= c.mp4=", ""),
+    ("a.rgb.mp4 a.depth.mp4 b.rgb.mp4 b.depth.mp4", "a.rgb.mp4= b.rgb.mp4=", "2 sample(s) hold several videos"),
     ("a.video a.cls=1", "a.video=1", ""),
     ("a.mp4 a.cls=dog b.mp4 b.cls=Cat c.mp4 c.cls=360 d.mp4 d.cls=-1", "a.mp4=dog b.mp4=Cat c.mp4=360 d.mp4=", ""),
     ("a.mp4 a.cls=0 b.mp4 b.cls=1 c.mp4 c.cls=none d.mp4 d.cls=0.5", "a.mp4=0 b.mp4=1 c.mp4= d.mp4=",
@@ -97,10 +104,56 @@ def test_an_empty_tar_is_left_out_and_a_file_of_zeros_is_not(tmp_path, caplog):
         sv.Dataset(tmp_path)
 
 
-def test_joined_tars_are_told_of(tmp_path, caplog):
-    opened(tmp_path, "a.mp4")
-    (tmp_path / "1.tar").write_bytes((tmp_path / "0.tar").read_bytes() * 2)
-    assert len(sv.Dataset(tmp_path / "1.tar")) == 1 and "several tars joined" in caplog.text
+def test_joined_tars_are_all_read(tmp_path):
+    parts = [
+        write_tar(tmp_path / f"{n}.tar", [("a.mp4", b"video %d" % n), ("a.cls", b"%d" % n)]).read_bytes()
+        for n in (0, 1)
+    ]
+    (joined := tmp_path / "joined.tar").write_bytes(parts[0] + bytes(1 << 17) + parts[1] + bytes(10240) + parts[0])
+    data = sv.Dataset(joined)
+    assert found(data) == "a.mp4=0 a.mp4=1 a.mp4=0" and stored(data) == [b"video 0", b"video 1", b"video 0"]
+    joined.write_bytes(parts[0] + parts[1][:1024])
+    with pytest.raises(sv.ShardError, match="cut short"):
+        sv.Dataset(joined)
+
+
+def test_links_are_followed_within_their_tar(tmp_path, caplog):
+    (folder := tmp_path / "files/d").mkdir(parents=True)
+    for name, content in {"b.mp4": "one", "b.cls": "1", "e.mp4": "two"}.items():
+        (folder / name).write_text(content)
+    (folder / "c.mp4").hardlink_to(folder / "b.mp4")
+    (folder / "e.cls").hardlink_to(folder / "b.cls")
+    for name, target in {"a.mp4": "../d/e.mp4", "f.mp4": "a.mp4", "g.mp4": "/elsewhere.mp4", "h.mp4": "h.mp4"}.items():
+        (folder / name).symlink_to(target)
+    with tarfile.open(tmp_path / "0.tar", "w") as tar:
+        tar.add(folder, "./d")
+    data = sv.Dataset(tmp_path / "0.tar")
+    assert found(data).replace("./d/", "") == "a.mp4= b.mp4=1 c.mp4= e.mp4=1 f.mp4="
+    assert stored(data) == [b"two", b"one", b"one", b"two", b"two"] and "2 member(s) are links" in caplog.text
+
+
+def test_views_in_changing_order_are_refused(tmp_path):
+    opened(tmp_path, "a.rgb.mp4 a.depth.mp4 a.cls=0")
+    opened(tmp_path, "b.depth.mp4 b.rgb.mp4 b.cls=0", "1.tar")
+    with pytest.raises(sv.ShardError, match=r"\.rgb\.mp4 in some samples of .*0\.tar, but \.depth\.mp4"):
+        sv.Dataset(tmp_path)
+
+
+@pytest.mark.parametrize(("train", "held_out"), [
+    ("train-0", "test-0"), ("ucftrain", "ucfval"), ("train/0", "val/0"), ("0", "1"),
+    ("train/x/train-0", "test/x/test-0"),
+])  # fmt: skip
+def test_class_names_have_the_same_numbers_in_shards_that_are_opened_apart(tmp_path, train, held_out):
+    first = opened(tmp_path, "a.mp4 a.cls=cat b.mp4 b.cls=dog c.mp4 c.cls=eel", f"{train}.tar")
+    second = opened(tmp_path, "a.mp4 a.cls=eel b.mp4 b.cls=dog", f"{held_out}.tar")
+    assert second.classes == first.classes and second.labels["class"].tolist() == [2, 1]
+
+
+def test_a_class_that_only_held_out_shards_have_moves_no_other(tmp_path):
+    opened(tmp_path, "a.mp4 a.cls=cat b.mp4 b.cls=dog", "train.tar")
+    (tmp_path / "train1.tar").write_bytes(b"half written")
+    alone = opened(tmp_path, "a.mp4 a.cls=ant b.mp4 b.cls=dog", "test.tar")
+    assert alone.classes == sv.Dataset(tmp_path / "{train,test}.tar").classes == ["cat", "dog", "ant"]
 
 
 def test_shards_that_always_opened_keep_their_fingerprint(tmp_path):
@@ -128,7 +181,7 @@ def test_a_set_that_lacks_the_highest_class_suits_the_checkpoint(tmp_path, names
     Checkpoint.require_classes(types.SimpleNamespace(classes=train.label_classes), val, Path("last.pt"))
     assert labels_by_name(val, train.label_classes)["class"].tolist() == [1, 0]
     with pytest.raises(sv.StateError, match="2 against 3"):
-        Checkpoint.require_classes(types.SimpleNamespace(classes=val.label_classes), train, Path("last.pt"))
+        Checkpoint.require_classes(types.SimpleNamespace(classes={"class": list(names[:2])}), train, Path("last.pt"))
 
 
 def staged(path, **options):

@@ -8,6 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import streamvid as sv
+from tests.support.sources import write_tar
 
 
 def write(folder, names, members=("a.mp4",)):
@@ -54,10 +55,25 @@ def test_a_name_that_says_more_than_train_is_not_trained_on_beside_one_that_does
     assert sv.Dataset(paths).splits == {"train": 1, "not_train": 1}
 
 
-def test_series_of_shards_that_could_be_splits_are_warned_of(tmp_path, caplog):
-    paths = write(tmp_path / "theirs", ["treino-0.tar", "treino-1.tar", "teste-0.tar"])
-    assert sv.Dataset(paths[:2]).splits == {"train": 2} and not caplog.text
-    assert sv.Dataset(paths).splits == {"train": 3} and "'teste' and 'treino' are all taken" in caplog.text
+@pytest.mark.parametrize("form", ["{}-{}.tar", "{}/{}.tar"])
+@pytest.mark.parametrize("names", [("treino", "teste"), ("base", "novel"), ("训练", "测")])
+def test_series_of_shards_that_could_be_splits_go_by_their_own_names(tmp_path, form, names):
+    paths = write(tmp_path / "theirs", [form.format(names[0], 0), form.format(names[0], 1), form.format(names[1], 0)])
+    assert sv.Dataset(paths[:2]).splits == {"train": 2}
+    assert sv.Dataset(paths).splits == {names[0]: 2, names[1]: 1} and len(sv.Dataset(paths, names[0])) == 2
+    with pytest.raises(sv.ShardError, match=f"no videos in the split 'train'.*{names[1]}.*put train, val or test"):
+        sv.Dataset(paths, "train")
+
+
+@pytest.mark.parametrize("names", ["a b", "part-a part-b", "3fa2c1 9bc1de", "ucf-0 ucf-1", "train/web-0 train/film-0"])
+def test_shards_that_are_only_numbered_are_all_for_training(tmp_path, names):
+    assert sv.Dataset(write(tmp_path / "theirs", [f"{name}.tar" for name in names.split()])).splits == {"train": 2}
+
+
+def test_shards_of_one_class_each_are_all_for_training(tmp_path):
+    for number, name in enumerate(["cats", "dogs"]):
+        write_tar(tmp_path / f"theirs/{name}.tar", [("a.mp4", b"video"), ("a.cls", b"%d" % number)])
+    assert sv.Dataset(tmp_path / "theirs").splits == {"train": 2}
 
 
 def test_a_members_folder_holds_it_out(tmp_path):

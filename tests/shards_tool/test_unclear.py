@@ -313,3 +313,29 @@ def test_tsn_lists_label_folders_of_frames(tmp_path):
     lay_out(tmp_path, frames, {"train.txt": "a 3 1\nb 3 0\n", "val.txt": "c 3 1\n"})
     listing = read_folder(tmp_path, encoding=Encoding(fps=25))
     assert labels_of(listing) == {"a": "1", "b": "0", "c": "1"} and in_split(listing, "val") == {"c"}
+
+
+@pytest.mark.parametrize(("train", "test"), [
+    ("treino", "teste"), ("Entrenamiento", "Prueba"), ("entrai\u0302nement", "évaluation_2"), ("训练集", "测试集"),
+    ("Trainingsdaten", "Testdaten"), ("обучение", "тест"), ("dados_treino", "dados_validação"), ("학습", "테스트"),
+])  # fmt: skip
+def test_splits_in_other_languages_that_hold_their_videos_directly_are_no_classes(tmp_path, train, test):
+    lay_out(tmp_path, [f"{name}/{n}.mp4" for name in (train, test) for n in range(3)])
+    assert f"--split-of '{train}=SPLIT'" in refusal(tmp_path)
+    with pytest.raises(sv.InputError, match="could be splits or classes"):
+        sv.Dataset(tmp_path)
+    assert len(in_split(listing_of(tmp_path, "--split-of", f"{train}=train", f"{test}=test"), "test")) == 3
+    assert len(listing_of(tmp_path, "--split-of", f"{train}=none").classes["class"]) == 2
+
+
+@pytest.mark.parametrize("names", ["treino jogo", "prueba control", "train_station test_tube", "entrance exit"])
+def test_classes_that_only_sound_like_splits_stay_classes(tmp_path, names):
+    lay_out(tmp_path, [f"{name}/{n}.mp4" for name in names.split() for n in range(3)])
+    assert listing_of(tmp_path).classes == {"class": sorted(names.split())}
+
+
+def test_a_held_out_folder_that_is_read_alone_has_the_class_numbers_of_training(tmp_path):
+    lay_out(tmp_path, [f"{name}/0.mp4" for name in ("train/cat", "train/Dog", "test/dog", "test/ant")])
+    data, listing = sv.Dataset(tmp_path / "test"), listing_of(tmp_path / "test")
+    assert data.classes == listing.classes["class"] == ["cat", "Dog", "ant"]
+    assert data.labels["class"].tolist() == [entry.sample.labels["class"] for entry in listing.entries] == [2, 1]

@@ -236,12 +236,27 @@ def test_https_asks_a_proxy_for_a_tunnel(server):
     assert (method, target, headers["proxy-authorization"]) == ("CONNECT", host, "Basic bWU6cHc=")
 
 
-def test_a_split_file_that_cannot_be_reached_is_told_of(tmp_path, pauses, caplog):
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_split_file_that_cannot_be_fetched_is_an_error_unless_all_missing_files_fail_so(tmp_path, pauses, status):
     write_tar(tmp_path / "0.tar", [("a.mp4", b"video")])
     with serving(tmp_path) as server:
-        server.answer = lambda request: Answer(500) if "split" in request.target else None
+        server.answer = lambda request: Answer(status) if "split" in request.target else None
+        with pytest.raises(sv.ShardError, match=r"split\.yaml cannot be read.*held out"):
+            sv.Dataset(server.url + "/0.tar")
+        server.answer = lambda request: None if "tar" in request.target else Answer(status)
         assert sv.Dataset(server.url + "/0.tar").splits == {"train": 1}
-    assert "split.yaml cannot be read" in caplog.text
+        server.answer = lambda _: Answer(500) if any("split" in one.target for one in server.requests) else None
+        server.requests.clear()
+        with pytest.raises(sv.ShardError, match="tries failed"):
+            sv.Dataset(server.url + "/0.tar")
+
+
+def test_the_shards_token_opens_the_split_file_too(tmp_path):
+    write_tar(tmp_path / "0.tar", [("a.mp4", b"video")])
+    (tmp_path / "split.yaml").write_text("split_parts: {test: [0.tar]}")
+    with serving(tmp_path) as server:
+        server.answer = lambda request: None if request.target.endswith("?sig=1") else Answer(403)
+        assert sv.Dataset(server.url + "/0.tar?sig=1").splits == {"test": 1}
 
 
 def test_a_collection_in_a_forked_process_leaves_the_parents_connections_alone(server, expected):

@@ -37,3 +37,16 @@ def test_another_programs_shard_that_is_replaced_before_its_first_use_is_refused
             write(seed)
             found = sv.Dataset(source, storage=storage)[0].read()
             assert np.array_equal(found, videos.decode_all(tmp_path / f"{seed}.mp4"))
+
+
+@pytest.mark.parametrize("source", ["ranges", "no ranges", "disk"])
+def test_a_new_shard_with_the_old_size_start_and_time_is_not_read_from_the_cache(tmp_path, source):
+    with serving(tmp_path, ranges=source == "ranges") as server:
+        for seed in 1, 2:
+            video = video_bytes(tmp_path, seed, 20_000)
+            path = write_tar(tmp_path / "a.tar", [("0.txt", bytes(2000)), ("0.mp4", video), ("0.cls", b"%d" % seed)])
+            os.utime(path, (1, 1))
+            name = path if source == "disk" else f"{server.url}/a.tar"
+            row = sv.Dataset(name, storage=sv.Storage(tmp_path / "cache"))[0]
+            assert row.labels == {"class": seed}
+            assert np.array_equal(row.read(), videos.decode_all(tmp_path / f"{seed}.mp4"))

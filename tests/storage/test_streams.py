@@ -198,6 +198,15 @@ def test_a_folder_prefers_plain_tars_and_videos(own_shards, clips, tmp_path, cap
     assert (len(sv.Dataset(own_shards)), len(sv.Dataset(tmp_path / "plain"))) == (24, 8) and "left out" in caplog.text
 
 
+def test_a_folder_gives_a_series_whole_if_only_some_of_it_is_compressed(tmp_path):
+    for number in range(3):
+        path = write_tar(tmp_path / f"theirs/{number}.tar", [(f"{number}.mp4", b"video")])
+        if number:
+            path.with_suffix(".tar.gz").write_bytes(gzip.compress(path.read_bytes()))
+    path.unlink()
+    assert sv.Dataset(path.parent).column("path").tolist() == ["0.mp4", "1.mp4", "2.mp4"]
+
+
 def test_the_tools_take_them_and_compression_needs_no_torch(shards, tmp_path):
     folder = compressed(shards, tmp_path / "packed")
     succeeds(main, "verify", f"pipe:cat {folder}/<000..003>.tar.gz", "--workers", 1)
