@@ -16,7 +16,7 @@ from streamvid.shards.format import BLOCK_BYTES, HEADER_NAME, INDEX_NAME, VERSIO
 from streamvid.shards.index import Index, Location, read_extent
 from streamvid.shards.members import decoded, is_text
 from streamvid.shards.writer import block_checksums
-from streamvid.storage.files import StoredFile, file_version
+from streamvid.storage.files import StoredFile
 from streamvid.storage.window import LocalWindow, Window
 
 _REMOTE_GAP = 1 << 17  # Ranges this close cost less as one request.
@@ -109,7 +109,8 @@ def _open_large(location: Location, make_table: Callable[[Any], bytes]) -> tuple
         file.unchanged_status()
         return made
 
-    key = file.key("table alone", VERSION, location.video_offset, file_version(file.unchanged_status()))
+    file.unchanged_status()
+    key = file.cache_key("table alone", VERSION, location.video_offset)
     return _LargeLocalVideo(location, b""), file.storage.pieces.made(key, table)
 
 
@@ -126,7 +127,7 @@ def open_sample(location: Location, make_table: Callable[[Any], bytes]) -> tuple
     elif location.video_size > _FIRST_USE_BLOCK and file.is_on_disk:
         return _open_large(location, make_table)
     else:
-        cache, key = file.storage.pieces, file.key("table", VERSION, location.video_offset)
+        cache, key = file.storage.pieces, file.cache_key("table", VERSION, location.video_offset)
         if file.is_remote and location.video_size <= _FIRST_USE_BLOCK and not cache.has(key):
             location = location._replace(file=file.holding(location.video_offset, location.video_size))
         unchecked: Any = Window(location.file, location.video_offset, location.video_size, _FIRST_USE_BLOCK)
@@ -161,7 +162,7 @@ def read_contents(index: Index, rows: NDArray[np.int64]) -> NDArray[np.int64]:
             each: Any = pool.map if index.file.is_remote else map
             return np.array(list(each(_content_at, map(index.location, rows.tolist()))), "<i8").tobytes()
 
-    key = index.file.key("contents", VERSION, rows.tobytes())
+    key = index.file.cache_key("contents", VERSION, rows.tobytes())
     found = index.file.storage.pieces.made(key, read) if index.file.is_remote else read()
     return np.frombuffer(found, "<i8")[:, None].repeat(2, 1)
 

@@ -21,7 +21,7 @@ if hasattr(os, "register_at_fork"):
 def open_recent(location: Location) -> tuple[Any, FrameTable]:
     """As `open_stored`."""
     file = location.file
-    key = file.url, file.size, file.version, location.video_offset
+    key = file.url, file.size, file.version + file.salt, location.video_offset
     with _lock:
         if key in _kept:
             _kept.move_to_end(key)

@@ -77,7 +77,8 @@ class Storage:
             status = Path(url).stat()
         except OSError as error:
             raise _failure(url, error) from None
-        return StoredFile(url, status.st_size, str(file_version(status)), self, stated=str(status.st_mtime_ns))
+        version = str(status.st_mtime_ns)
+        return StoredFile(url, status.st_size, version, self, stated=version, salt=str(status.st_ctime_ns))
 
     def open_tar(self, url: str, is_stamped: Callable[[bytes], bool]) -> tuple["StoredFile", bytes]:
         """A tar from any source, decompressed if need be, and its first START_BYTES.
@@ -89,26 +90,25 @@ class Storage:
     def _seekable(self, url: str, is_stamped: Callable[[bytes], bool], *, tar: bool) -> tuple["StoredFile", bytes]:
         url = url if isinstance(url, Command) else str(url)
         if is_far(url):
-            facts = self.remote(url).facts()
-            stated = facts.version
+            facts, salt = self.remote(url).facts(), ""
         else:
             file = self.open(url)
-            facts, stated = Facts(file.size, file.version, file.read(0, START_BYTES)), file.stated
+            facts, salt = Facts(file.size, file.version, file.read(0, START_BYTES)), file.salt
         # If neither the store nor the start tells versions apart, nothing cached can be trusted at the next opening.
         is_versioned = bool(facts.version) or is_stamped(facts.start)
-        version = key_of(facts.version, facts.start) if is_versioned else secrets.token_hex(16)
         place = _place(url, versioned=bool(facts.version))
-        file = StoredFile(url, facts.size or 0, version, self, place, limited=facts.limited, stated=stated)
+        file = StoredFile(url, facts.size or 0, key_of(facts.version, facts.start), self, place, limited=facts.limited)
+        file = replace(file, stated=facts.version, salt=salt if is_versioned else secrets.token_hex(16))
         if facts.size == 0 or (facts.ranges and not archives.compression_of(facts.start)):
             return replace(file, fits=is_far(url) and self.pieces.can_hold(file.size, PIECE)), facts.start
         if not is_versioned:
             copy = file.copied(tar=tar)
         else:
-            with self.pieces.claiming(key := file.key("copy")):
+            with self.pieces.claiming(key := file.cache_key("copy")):
                 copy = copies.Copy(
                     *json.loads(self.pieces.made(key, lambda: json.dumps(file.copied(tar=tar)).encode()))
                 )
-        file = replace(file, size=copy.size, version=copy.digest, digest=copy.digest)
+        file = replace(file, size=copy.size, version=copy.digest, digest=copy.digest, salt="")
         return file, file.read(0, START_BYTES)
 
     def download(self, url: str, take: Callable[[IO[bytes]], Result]) -> Result:
@@ -190,6 +190,7 @@ class StoredFile:
     held: tuple[int, bytes] = field(default=(0, b""), repr=False)  # Bytes that were read ahead, and their offset.
     stored: bool = True  # False if `held` is all there is, and `url` only a name.
     stated: str = ""  # The version that its source gave.
+    salt: str = ""  # For cache keys, where `version` could miss a change.
 
     @property
     def name(self) -> str:
@@ -240,13 +241,16 @@ class StoredFile:
             remote = self.storage.remote(self.url)
             if not (self.limited or remote.host.limits_requests) and remote.facts().version != self.stated:
                 for start in range(offset // PIECE * PIECE, offset + size, PIECE):
-                    self.storage.pieces.drop(self.key(start))
+                    self.storage.pieces.drop(self.cache_key(start))
                 raise self._changed()
 
     def key(self, *parts: object) -> str:
-        """A cache key that no other file shares, nor another version of this one."""
+        """A hash that no other file shares, nor another version of this one. All processes agree on it."""
         place = self.place or (os.path.realpath(self.url) if self.stored else "")
         return key_of(place, self.size, self.version, *parts)
+
+    def cache_key(self, *parts: object) -> str:
+        return self.key(self.salt, *parts)
 
     def read(self, offset: int, size: int, *, fresh: bool = False) -> bytes:
         """Up to `size` bytes; fewer only where the file ends. With `fresh`, cached bytes are replaced."""
@@ -279,7 +283,7 @@ class StoredFile:
         cache, parts = self.storage.pieces, []
         for start in range(offset // PIECE * PIECE, stop, PIECE):
             first, size = max(offset - start, 0), min(stop, start + PIECE) - max(offset, start)
-            part = None if fresh else cache.get(self.key(start), first, size)
+            part = None if fresh else cache.get(self.cache_key(start), first, size)
             if part is None or len(part) != size:
                 is_damaged = fresh or part is not None
                 part = self._piece(remote, start, _BULK if limited else PIECE, again=is_damaged)[first : first + size]
@@ -289,15 +293,15 @@ class StoredFile:
     def _piece(self, remote: Remote, start: int, stretch: int, *, again: bool) -> bytes:
         """The piece at `start`. Those that the cache lacks around it, within its stretch, come in the same request."""
         cache, first = self.storage.pieces, start // stretch * stretch
-        with cache.claiming(self.key("stretch", first)):
-            if not again and (piece := cache.get(self.key(start))) and len(piece) == min(PIECE, self.size - start):
+        with cache.claiming(self.cache_key("stretch", first)):
+            if not again and (piece := cache.get(self.cache_key(start))) and len(piece) == min(PIECE, self.size - start):
                 return piece
             stretched = range(first, min(first + stretch, self.size), PIECE)
-            lacking = [at for at in stretched if at == start or not cache.has(self.key(at))]
+            lacking = [at for at in stretched if at == start or not cache.has(self.cache_key(at))]
             with _bulk_turns(os.getpid()) if len(lacking) > 1 else contextlib.nullcontext():
                 data = remote.read(lacking[0], min(lacking[-1] + PIECE, self.size), skip=not self.fits)
                 for at in lacking:
-                    cache.put(self.key(at), data[at - lacking[0] : at - lacking[0] + PIECE])
+                    cache.put(self.cache_key(at), data[at - lacking[0] : at - lacking[0] + PIECE])
                 return data[start - lacking[0] : start - lacking[0] + PIECE]
 
     def copied(self, key: str | None = None, *, tar: bool = False) -> copies.Copy:
@@ -307,7 +311,7 @@ class StoredFile:
         return self.storage.download(self.url, lambda stream: copies.make(stream, self.name, cache, key, tar=tar))
 
     def _from_copy(self, offset: int, stop: int, fresh: bool) -> bytes:
-        cache, key = self.storage.pieces, self.digest or self.key("whole")
+        cache, key = self.storage.pieces, self.digest or self.cache_key("whole")
         if not fresh and len(data := cache.get(key, offset, stop - offset) or b"") == stop - offset:
             return data
         with cache.claiming(key):

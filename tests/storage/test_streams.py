@@ -23,7 +23,7 @@ from shards_tool.__main__ import main
 from streamvid.storage import archives, expand
 from streamvid.storage.names import public_name
 from tests.support.commands import succeeds
-from tests.support.server import serving
+from tests.support.server import Answer, serving
 from tests.support.sources import pixels, write_tar
 from train import run
 
@@ -53,6 +53,7 @@ def test_compressed_tars_give_the_same_pixels(shards, data, expected, tmp_path, 
     folder = compressed(shards, tmp_path / "packed", ending)
     assert pixels(sv.Dataset(folder)) == expected
     with serving(folder) as server:
+        server.answer = lambda request: Answer(200, {"ETag": '"1"'}, folder / request.target[1:])
         for _ in range(2):
             server.sent.clear()
             assert sv.Dataset(f"{server.url}/<000..003>{ending}").fingerprint == data.fingerprint
