@@ -86,7 +86,7 @@ def leak_notes(given: list[Entry], entries: list[Entry], originals: dict[str, st
     copies = _across_splits(undropped, lambda entry: originals[entry.file])
     notes = [f"{len(copies):,} video(s) have copies in different splits: {examples(copies, 10)}."] if copies else []
     if dropped := sum(is_dropped):
-        notes.append(f"The {dropped:,} in train are packed with no split, so that none is trained on.")
+        notes.append(f"Packed with no split, so that none is trained on: {dropped:,} such training video(s).")
     if of_groups and (groups := _across_splits(entries, lambda entry: entry.group)):
         notes.append(f"{len(groups):,} group(s) have clips in different splits: {examples(groups)}.")
     return notes

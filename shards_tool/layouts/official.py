@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from shards_tool.layouts import folders
 from shards_tool.layouts.listing import Entry, Listing, coverage_notes, examples
 from streamvid import InputError
-from streamvid.labels import UNUSED, Finder, SplitNames, class_key, files_by_name, folder_of
+from streamvid.labels import UNUSED, Finder, SplitNames, class_key, files_by_name, folder_of, folders_near
 from streamvid.shards import Sample
 
-_FOLDER = re.compile("list|split|annot|label|kinetics|something|charades", re.IGNORECASE)
+_FOLDER = "list|split|annot|label|kinetics|something|charades"
 
 
 class Record(NamedTuple):
@@ -48,12 +48,6 @@ def split_in_name(path: Path, names: SplitNames) -> str:
     if (split := names.within(key)) is None:
         raise InputError(f"The name of {path} gives no split. Pass --split-of '{path.name}=SPLIT'.")
     return split
-
-
-def _near(folder: Path) -> list[Path]:
-    """The folders in and beside `folder` where official files may lie."""
-    bases = dict.fromkeys((folder, folder.absolute().parent, folder.resolve().parent))
-    return [one for base in bases for one in (base, *sorted(p for p in base.glob("*/") if _FOLDER.search(p.name)))]
 
 
 def _by_name(records: Iterable[Record]) -> dict[str, list[Record]]:
@@ -112,9 +106,8 @@ def find_in(lists: Path | None, layouts: Sequence[Layout], find: Finder, names: 
     for layout in layouts:
         if 2 * sum(bool(layout.stem.fullmatch(stem_of(video))) for video in find.videos) > len(find.videos):
             is_sure = all(video.lower().endswith(layout.ending) for video in find.videos)
-            for place in (
-                [lists] if lists else (p for p in _near(find.folder) if is_sure or p.is_relative_to(find.folder))
-            ):
+            near = (p for p in folders_near(find.folder, _FOLDER) if is_sure or p.is_relative_to(find.folder))
+            for place in [lists] if lists else near:
                 paths = [path for path in files_by_name(place).values() if path.is_file() and layout.recognises(path)]
                 if paths and (listing := read(layout, paths, find, names)):
                     return listing

@@ -4,6 +4,7 @@ import re
 from pathlib import Path, PurePosixPath
 
 from shards_tool.layouts.listing import UCF101_NAME, Entry, Listing, coverage_notes
+from shards_tool.layouts.official import stem_of
 from streamvid import InputError
 from streamvid.labels import class_order, files_by_name, matching_rows, path_rows, whole_number
 from streamvid.shards import Sample
@@ -17,8 +18,7 @@ _Assignments = dict[str, tuple[str, dict[int, str]]]
 
 
 def recognises(videos: list[str]) -> bool:
-    stems = (video.rpartition("/")[2].rsplit(".", 1)[0] for video in videos)
-    return 2 * sum(bool(UCF101_NAME.fullmatch(stem)) for stem in stems) > len(videos)
+    return 2 * sum(bool(UCF101_NAME.fullmatch(stem_of(video))) for video in videos) > len(videos)
 
 
 def holds_lists(files: dict[str, Path]) -> bool:

@@ -239,11 +239,13 @@ def files_by_name(folder: Path) -> dict[str, Path]:
     return {path.name.lower(): path for path in sorted(folder.glob("[!.]*.*"))}
 
 
+def folders_near(folder: Path, named: str = "list|split|annot") -> Iterator[Path]:
+    """Where a dataset's official files may lie: `folder`, its parent, and the folders in these that are so `named`."""
+    for base in dict.fromkeys((folder, folder.absolute().parent, folder.resolve().parent)):
+        yield base
+        yield from (path for path in sorted(base.glob("*/")) if re.search(named, path.name, re.IGNORECASE))
+
+
 def folder_with_lists(folder: Path, holds_lists: Callable[[dict[str, Path]], bool]) -> Path | None:
     """The folder of a dataset's official lists, if it lies in or beside `folder`."""
-    for base in (folder, folder.absolute().parent, folder.resolve().parent):
-        likely = [path for path in sorted(base.glob("*")) if re.search("list|split|annot", path.name, re.IGNORECASE)]
-        for candidate in (base, *likely):
-            if holds_lists(files_by_name(candidate)):
-                return candidate
-    return None
+    return next((near for near in folders_near(folder) if holds_lists(files_by_name(near))), None)

@@ -14,8 +14,7 @@ from streamvid.storage.files import Storage, StoredFile
 from streamvid.storage.names import Command, is_http, is_url, names_a_tar, public_name, split_query
 from streamvid.storage.retrying import MissingError, RefusedError
 
-_SPLIT_FILES = (".nv-meta/split.yaml", ".nv-meta/split.json")
-_ABSENT = "streamvid-no-such-file.yaml"
+_FOLDER, _ENDINGS = ".nv-meta", (".yaml", ".json")
 _MAX_SPLIT_FILE_BYTES = 1 << 24
 _REMOTE_LEVELS = 2  # Of folders above a remote shard in which a split file is looked for.
 
@@ -52,13 +51,14 @@ def _parse_split_file(text: bytes, shown: str) -> _SplitFile:
     return _SplitFile({name.removeprefix("./"): split for name, split in splits.items()}, excluded)
 
 
-def _means_absent(error: StorageError, folder: Parts, shard: StoredFile, storage: Storage) -> bool:
+def _means_absent(error: StorageError, folder: Parts, ending: str, shard: StoredFile, storage: Storage) -> bool:
     """Stores answer for a missing file in many ways, so a failure is compared with that for a name that none has."""
     if isinstance(error, MissingError):
         return True
-    is_refused = isinstance(error, RefusedError)  # Servers often refuse everything in a hidden folder.
+    is_refused = isinstance(error, RefusedError)
+    place = (*folder, _FOLDER) if is_refused else folder  # Servers often refuse everything in a hidden folder.
     try:
-        _content((*folder, ".nv-meta/" * is_refused + _ABSENT), shard, storage)
+        _content((*place, f"no-such-file{ending}"), shard, storage)
     except StorageError as other:
         # A server that is down fails alike for both, but then also for the shard.
         return type(other) is type(error) and (is_refused or bool(storage.remote(shard.url).facts()))
@@ -75,13 +75,14 @@ def _content(path: Parts, shard: StoredFile, storage: Storage) -> bytes:
 def _split_file_in(folder: Parts, shard: StoredFile) -> _SplitFile | None:
     # A server that fails for every missing file should not hold up each opening for minutes.
     storage = dataclasses.replace(shard.storage, retries=min(shard.storage.retries, 2))
-    for path in ((*folder, name) for name in _SPLIT_FILES):
+    for ending in _ENDINGS:
+        path = *folder, _FOLDER, f"split{ending}"
         try:
             # Some servers answer for any path with a web page.
             if not (text := _content(path, shard, storage)).lstrip().startswith(b"<"):
                 return _parse_split_file(text, public_name("/".join(path)))
         except StorageError as error:
-            if not _means_absent(error, folder, shard, storage):
+            if not _means_absent(error, folder, ending, shard, storage):
                 raise StorageError(f"{error} It may say which shards are held out, so it must be readable.") from None
     return None
 

@@ -15,7 +15,7 @@ from streamvid.labels.naming import MAX_SPLITS, SplitNames, telling_words, unnum
 from streamvid.shards.energon import Parts, SplitFiles, parts_of
 from streamvid.shards.index import Index, texts
 from streamvid.storage.files import StoredFile
-from streamvid.storage.names import TAR_ENDING, Command, is_url, tar_in, unpinned
+from streamvid.storage.names import Command, is_url, tar_in, tar_stem, unpinned
 
 _NAMES = SplitNames()
 _HASH = r"(?<![^\W_])(?=[a-f]*\d)[0-9a-f]+(?![^\W_])"  # Like a single letter, it only numbers a shard.
@@ -30,12 +30,8 @@ def _telling_parts(file: StoredFile) -> Parts:
     return "pipe://", "-".join(filter(None, map(_NAMES.exactly, re.split(r"[\s/=:]+", file.url)[2:])))
 
 
-def _stem(shard: str) -> str:
-    return re.sub(rf"{TAR_ENDING}$", "", shard)
-
-
 def _series(shard: str) -> str:
-    return unnumbered(_stem(shard))
+    return unnumbered(tar_stem(shard))
 
 
 def _says_nothing(folder: str) -> bool:
@@ -71,7 +67,7 @@ class _Paths:
         with contextlib.suppress(OSError):
             if not is_url(folder[0]):
                 names = (path.name for path in Path("/".join(folder) or "/").glob("*.t*"))
-                series.update(_series(name) for name in names if _stem(name) != name)
+                series.update(_series(name) for name in names if tar_stem(name) != name)
         return _NAMES.twins(series)
 
     def named(self, path: Parts) -> str | None:
@@ -96,7 +92,7 @@ class _Paths:
 def _own_name(path: Parts, others: list[Parts]) -> str:
     """A split's name for a shard that names none: the first part of its path that sets it apart."""
     shared = max(len(shared_start([path, other])) for other in others)
-    return "_".join(words(_stem(path[min(shared, len(path) - 1)]))) or "other"
+    return "_".join(words(tar_stem(path[min(shared, len(path) - 1)]))) or "other"
 
 
 def _sample_split(source: bytes, split: str) -> str:
@@ -121,7 +117,7 @@ def _by_series(unnamed: dict[Index, Parts]) -> dict[Index, str]:
     shared = len(shared_start([path[:-1] for path in unnamed.values()]))
     names, classes = {}, defaultdict[str, set[str]](set)
     for index, path in unnamed.items():
-        series = telling_words(re.sub(_HASH, "", _stem("/".join(path[shared:]))))
+        series = telling_words(re.sub(_HASH, "", tar_stem("/".join(path[shared:]))))
         names[index] = "_".join(word for word in series if len(word) > 1 or not word.isascii()) or "other"
         classes[names[index]].update(index.classes["class"])
     are_classes = all(len(own) == 1 for own in classes.values()) and len(set().union(*classes.values())) == len(classes)

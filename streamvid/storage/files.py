@@ -294,7 +294,11 @@ class StoredFile:
         """The piece at `start`. Those that the cache lacks around it, within its stretch, come in the same request."""
         cache, first = self.storage.pieces, start // stretch * stretch
         with cache.claiming(self.cache_key("stretch", first)):
-            if not again and (piece := cache.get(self.cache_key(start))) and len(piece) == min(PIECE, self.size - start):
+            if (
+                not again
+                and (piece := cache.get(self.cache_key(start)))
+                and len(piece) == min(PIECE, self.size - start)
+            ):
                 return piece
             stretched = range(first, min(first + stretch, self.size), PIECE)
             lacking = [at for at in stretched if at == start or not cache.has(self.cache_key(at))]

@@ -42,6 +42,10 @@ def names_a_tar(name: str) -> bool:
     return re.search(rf"{TAR_ENDING}$", name, re.IGNORECASE) is not None
 
 
+def tar_stem(name: str) -> str:
+    return re.sub(rf"{TAR_ENDING}$", "", name)
+
+
 def split_query(url: str) -> tuple[str, str]:
     """A URL's place and its query. Outside HTTP, a `?` is a glob unless `name=` follows."""
     if is_http(url):

@@ -22,6 +22,7 @@ from streamvid.storage.names import (
     names_a_tar,
     public_name,
     split_query,
+    tar_stem,
 )
 
 Patterns = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -117,7 +118,7 @@ def _found(names: Iterable[str], by: str) -> list[Name]:
 
 def _series(name: str) -> str:
     """Equal for names that differ only in their digits and their kind of tar."""
-    return re.sub(r"\d", "0", re.sub(f"{TAR_ENDING}$", "", name))
+    return re.sub(r"\d", "0", tar_stem(name))
 
 
 def _shards_among(files: list[Name], folder: str, has_videos: Callable[[], bool]) -> list[Name]:
@@ -128,7 +129,7 @@ def _shards_among(files: list[Name], folder: str, has_videos: Callable[[], bool]
         return tars if tars and not has_videos() else []
     series = {_series(name) for name in plain}
     # Beside `7.tar`, `7.tar.gz` is the same shard.
-    others = [name for name in tars if re.sub(f"{TAR_ENDING}$", ".tar", name) not in plain]
+    others = [name for name in tars if f"{tar_stem(name)}.tar" not in plain]
     if left_out := [name for name in others if _series(name) not in series]:
         message = "%s holds plain tars, so its %d other tar(s) are left out. Name them in the pattern to load them."
         logging.getLogger("streamvid").warning(message, public_name(folder), len(left_out))

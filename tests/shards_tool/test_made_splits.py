@@ -59,7 +59,7 @@ def test_a_copy_of_a_held_out_video_is_neither_trained_nor_validated_on(tmp_path
     copies = {f"{split}/a/copy{n}.avi": f"same {n}" for n in range(30) for split in ("train", "test")}
     listing = listing_of(lay_out(tmp_path, [f"train/a/{n}.avi" for n in range(10)], copies))
     assert in_split(listing, "") | in_split(listing, "test") == copies.keys() and len(in_split(listing, "test")) == 30
-    assert len(in_split(listing, "val")) == 1 and "The 30 in train are packed with no split" in notes_of(listing)
+    assert len(in_split(listing, "val")) == 1 and "30 such training video(s)" in notes_of(listing)
 
 
 def test_splits_that_are_wholly_copies_stay_as_given(tmp_path):
