@@ -1,7 +1,7 @@
 """Spreading CPU work over threads, with torch's own asleep."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -9,6 +9,10 @@ import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
+
+from streamvid._kernels.memory import fresh
+
+_SMALL_BYTES = 1 << 22  # The allocator itself uses less than this again.
 
 Result = TypeVar("Result")
 
@@ -53,9 +57,29 @@ def in_chunks(work: Callable[[slice], Result], count: int, max_items: int, *, th
     return [work(slice(start, start + max_items)) for start in range(0, count, max_items)]
 
 
+def _suits_numpy(values: Tensor) -> bool:
+    return values.is_cpu and values.dtype in (torch.uint8, torch.bool, torch.float32) and not values.requires_grad
+
+
+def concatenate(parts: Sequence[Tensor]) -> Tensor:
+    """`torch.cat`, but one part is not copied. On the CPU it touches no new pages, and wakes no thread of torch's."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if sum(part.nbytes for part in parts) < _SMALL_BYTES or not all(
+        _suits_numpy(p) and p.dtype == first.dtype for p in parts
+    ):
+        return torch.cat(list(parts))
+    sources, ends = [part.numpy() for part in parts], np.cumsum([len(part) for part in parts])
+    whole = fresh((ends[-1], *first.shape[1:]), sources[0].dtype)
+    places = np.split(whole, ends[:-1])
+    in_threads(lambda some: list(map(np.copyto, places[some], sources[some])), len(parts))
+    return torch.from_numpy(whole)
+
+
 def take(values: Tensor, rows: Tensor, out: Tensor | None = None) -> Tensor:
     """`values[rows]`, for rows in range. On the CPU it leaves torch's threads asleep, as they would slow ours."""
-    if values.device.type != "cpu" or values.dtype not in (torch.uint8, torch.float32) or values.requires_grad:
+    if not _suits_numpy(values):
         return torch.index_select(values, 0, rows, out=out)
     source, places = values.contiguous().numpy(), rows.numpy()
     taken = np.empty((len(places), *source.shape[1:]), source.dtype) if out is None else out.numpy()

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from streamvid._kernels.threads import take
+from streamvid._kernels.threads import concatenate, take
 from streamvid._kernels.transfer import upload
 from streamvid.data.fields import unknown
 from streamvid.errors import InputError, require_type, require_whole
@@ -43,7 +43,7 @@ def _joined(name: str, groups: list[Group], parts: list[Tensor], *, pads: bool) 
                 "Give the loader size=(h, w) or a crop, and a sampler of fixed length or EveryFrame(at_most=N)."
             )
     if not pads:
-        return torch.cat(parts) if len(parts) > 1 else parts[0]
+        return concatenate(parts)
     counts = list(map(len, parts))
     joined = parts[0].new_zeros((sum(counts), max(part.shape[1] for part in parts), *parts[0].shape[2:]))
     for place, part in zip(joined.split(counts), parts, strict=True):
@@ -129,7 +129,7 @@ class Collator:
         outputs = results[0]
         if len(groups) > 1 or self._pipeline.has_views:
             outputs = {n: _joined(n, groups, own, pads=self._pads(n, groups, own)) for n, own in parts.items()}
-        matrices, items = torch.cat(moves) if len(moves) > 1 else moves[0], [i for group in groups for i in group.items]
+        matrices, items = concatenate(moves), [i for group in groups for i in group.items]
         order = np.argsort([item.row for item in items], kind="stable")
         if (np.diff(order) < 0).any():
             places = upload(order, device)

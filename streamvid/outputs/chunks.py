@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from streamvid import ops
-from streamvid._kernels.threads import in_threads
+from streamvid._kernels.threads import concatenate, in_threads
 from streamvid._kernels.transfer import upload
 from streamvid.errors import InputError, require_between, require_positive
 from streamvid.ops.motion.features import Extractor, check_extractor, suits_threads
@@ -121,9 +121,9 @@ class EgoChunks(Output):
             if not suits_threads(pixels := scene.uncropped.pixels, self.features):
                 return self._stabilise(scene, slice(0, len(pixels) // copies), copies)
             # A few samples at a time, so that copies of whole frames stay small, and threads share all the work.
-            parts = in_threads(lambda part: self._stabilise(scene, part, copies), len(pixels) // copies, max_items=4)
+            parts = in_threads(lambda part: self._stabilise(scene, part, copies), len(pixels) // copies, max_items=2)
             frames, extras = zip(*parts, strict=True)
-            joined = {name: torch.cat([getattr(part, name) for part in frames]) for name in ("pixels", "mask")}
+            joined = {name: concatenate([getattr(part, name) for part in frames]) for name in ("pixels", "mask")}
             return (
                 dataclasses.replace(frames[0], **joined),
                 {name: torch.cat([part[name] for part in extras]) for name in extras[0]},

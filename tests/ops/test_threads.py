@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import streamvid as sv
 from streamvid import transforms as T
-from streamvid._kernels.threads import in_threads
+from streamvid._kernels.threads import concatenate, in_threads
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -43,3 +43,12 @@ def test_tensors_that_need_gradients_are_taken_as_plain_ones():
     needy = frames.clone().requires_grad_()
     assert torch.equal(sv.ops.rank_pool(needy), sv.ops.rank_pool(frames))
     assert torch.equal(sv.ops.warp(frames[:, 0], matrices), sv.ops.warp(needy[:, 0], matrices.requires_grad_()))
+
+
+@pytest.mark.parametrize("dtypes", [(torch.uint8,) * 3, (torch.bool,) * 3, (torch.uint8, torch.float32, torch.uint8)])
+def test_concatenating_equals_torchs_and_leaves_earlier_results_alone(dtypes):
+    def parts(seed):
+        noise = torch.randint(0, 2, (5, 1000, 1000), generator=torch.Generator().manual_seed(seed))
+        return [part.to(dtype).mT for part, dtype in zip(noise.split([2, 0, 3]), dtypes, strict=True)]
+
+    torch.testing.assert_close([concatenate(parts(n)) for n in range(2)], [torch.cat(parts(n)) for n in range(2)])
