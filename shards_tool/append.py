@@ -9,13 +9,13 @@ import numpy as np
 
 from shards_tool.choices import Choices
 from shards_tool.layouts import Entry, Listing
-from shards_tool.layouts.groups import Contents, joined_groups, leak_notes, without_held_out_copies
+from shards_tool.layouts.groups import Contents, joined_groups, leak_notes
 from shards_tool.layouts.listing import examples, group_in_name
 from shards_tool.layouts.splitting import continued_splits, lacking_splits
 from shards_tool.pack import Base
 from shards_tool.salvage import index_of
 from streamvid import InputError, ShardError
-from streamvid.labels import UNUSED, class_key
+from streamvid.labels import class_key
 from streamvid.shards import (
     Index,
     Sample,
@@ -128,17 +128,6 @@ def _made_splits(listing: Listing, first: Index, old: list[_Old]) -> list[str]:
     return [split for split in lacking_splits(listing, 0) if split in made]
 
 
-def _require_untrained(old: list[Entry], new: list[Entry], originals: dict[str, str]) -> None:
-    """Old shards stay as they are, so a training video in them cannot make way for its held-out copy."""
-    trained = {originals[entry.file]: entry.file for entry in old if entry.sample.splits[0] == "train"}
-    for entry in new:
-        if entry.sample.splits[0] not in ("train", UNUSED) and (copy := trained.get(originals[entry.file])):
-            raise InputError(
-                f"{entry.file} is held out, but is a copy of {copy}, which is for training. "
-                "Leave it out, or pack all videos again with --overwrite."
-            )
-
-
 def _with_splits(
     listing: Listing, old: list[_Old], new: list[Entry], contents: Contents, made: list[str]
 ) -> tuple[list[Entry], list[str]]:
@@ -152,16 +141,9 @@ def _with_splits(
         continued_splits(before, new, names, fold, made, official=listing.is_official)
         for fold in range(len(before[0].sample.splits))
     ]
-    if not listing.is_official:
-        _require_untrained(before, new, originals)
-        alike = [originals[entry.file] for entry in (*before, *new)]
-        for fold, splits in enumerate(folds):
-            together = [entry.sample.splits[fold] for entry in before] + splits
-            folds[fold] = without_held_out_copies(together, alike)[len(before) :]
     settled = [entry.in_splits(tuple(splits)) for entry, *splits in zip(new, *folds, strict=True)]
-    notes = leak_notes([*before, *new], [*before, *settled], originals, of_groups=not listing.is_official)
-    pairs = zip(new, settled, strict=True)
-    if moved := [a.file for a, b in pairs if b.sample.splits[0] not in (a.sample.splits[0], UNUSED)]:
+    notes = leak_notes([*before, *settled], originals, of_groups=not listing.is_official)
+    if moved := [a.file for a, b in zip(new, settled, strict=True) if a.sample.splits[0] != b.sample.splits[0]]:
         notes.insert(0, f"Held out, with their copies or groups or to keep the splits' shares: {examples(moved)}.")
     return settled, notes
 

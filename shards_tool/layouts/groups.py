@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shards_tool.layouts.listing import Entry, examples
 from shards_tool.sources import content_at, version_of
-from streamvid.labels import UNUSED, folder_of, shared_start
+from streamvid.labels import folder_of, shared_start
 
 
 class Contents:
@@ -54,13 +54,6 @@ def joined_groups(entries: list[Entry], originals: dict[str, str]) -> list[str]:
     return [top(entry.file)[shared:] for entry in entries]
 
 
-def without_held_out_copies(splits: list[str], contents: list[str]) -> list[str]:
-    """Training videos with the content of a held-out one get no split, unless there are no others to train on."""
-    held_out = {content for split, content in zip(splits, contents, strict=True) if split not in ("train", UNUSED)}
-    left = [UNUSED if s == "train" and content in held_out else s for s, content in zip(splits, contents, strict=True)]
-    return left if "train" in left else splits
-
-
 def _across_splits(entries: list[Entry], key: Callable[[Entry], str]) -> list[str]:
     found = {}
     uses = Counter(map(key, entries))
@@ -76,17 +69,10 @@ def _across_splits(entries: list[Entry], key: Callable[[Entry], str]) -> list[st
     return list(found.values())
 
 
-def leak_notes(given: list[Entry], entries: list[Entry], originals: dict[str, str], *, of_groups: bool) -> list[str]:
-    """What lies in more than one split. `entries` have their final splits, and `given` those of the listing."""
-    is_dropped = [
-        any(old == "train" and new == UNUSED for old, new in zip(a.sample.splits, b.sample.splits, strict=True))
-        for a, b in zip(given, entries, strict=True)
-    ]
-    undropped = [old if dropped else new for old, new, dropped in zip(given, entries, is_dropped, strict=True)]
-    copies = _across_splits(undropped, lambda entry: originals[entry.file])
+def leak_notes(entries: list[Entry], originals: dict[str, str], *, of_groups: bool) -> list[str]:
+    """What lies in more than one split."""
+    copies = _across_splits(entries, lambda entry: originals[entry.file])
     notes = [f"{len(copies):,} video(s) have copies in different splits: {examples(copies, 10)}."] if copies else []
-    if dropped := sum(is_dropped):
-        notes.append(f"Packed with no split, so that none is trained on: {dropped:,} such training video(s).")
     if of_groups and (groups := _across_splits(entries, lambda entry: entry.group)):
         notes.append(f"{len(groups):,} group(s) have clips in different splits: {examples(groups)}.")
     return notes

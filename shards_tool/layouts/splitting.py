@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from shards_tool.layouts.earlier import Earlier, Splits
-from shards_tool.layouts.groups import Contents, joined_groups, leak_notes, without_held_out_copies
+from shards_tool.layouts.groups import Contents, joined_groups, leak_notes
 from shards_tool.layouts.listing import Entry, Listing, examples, scrambled
 
 HELD_OUT_SHARE = 0.1
@@ -93,12 +93,10 @@ def continued_splits(
     return [split if split != "train" else groups[name].split or "train" for split, name in pairs]
 
 
-def _fold(
-    listing: Listing, names: list[str], contents: list[str], fold: int, before: dict[str, Splits]
-) -> tuple[list[str], list[str]]:
+def _fold(listing: Listing, names: list[str], fold: int, before: dict[str, Splits]) -> tuple[list[str], list[str]]:
     """Each entry's split in a fold, and the names of the splits that had to be made."""
     entries = listing.entries
-    given = without_held_out_copies([entry.sample.splits[fold] for entry in entries], contents)
+    given = [entry.sample.splits[fold] for entry in entries]
     made = lacking_splits(listing, fold)
     groups: dict[str, _Group] = {}
     kept: list[str | None] = [None] * len(entries)
@@ -117,7 +115,7 @@ def _fold(
         split if split != "train" else was or groups[name].split or "train"
         for split, was, name in zip(given, kept, names, strict=True)
     ]
-    return without_held_out_copies(splits, contents), made  # An earlier set may have had copies on both sides.
+    return splits, made
 
 
 def _made_note(made: list[str], splits: list[str], *, kept: bool) -> str:
@@ -137,7 +135,7 @@ def _earlier_notes(earlier: Earlier, before: dict[str, Splits], entries: list[En
     if len(before) > len(moved):
         notes.append(f"{len(before) - len(moved):,} video(s) keep the split that they have in {earlier.name}.")
     if moved:
-        notes.append(f"Given another split than in {earlier.name}: {examples(moved)}.")
+        notes.append(f"Given another split by your lists or folders than in {earlier.name}: {examples(moved)}.")
     if earlier.unreadable:
         notes.append(f"Damaged, so that their videos' splits could not be kept: {examples(earlier.unreadable)}.")
     return notes
@@ -149,16 +147,15 @@ def with_splits(listing: Listing, folder: Path, earlier: Earlier | None) -> List
     files = sorted({entry.file for entry in entries})
     originals = contents.originals(files)
     before = earlier.splits_of(files, contents) if earlier else {}
-    # An official dataset's own groups and splits are used as they are, so that they are the same for everyone.
+    # An official dataset's own groups are used as they are, so that its `val` is the same for everyone.
     names = [entry.group for entry in entries] if listing.is_official else joined_groups(entries, originals)
-    alike = [str(n) if listing.is_official else originals[entry.file] for n, entry in enumerate(entries)]
     folds, made = zip(
-        *(_fold(listing, names, alike, fold, before) for fold in range(len(entries[0].sample.splits))), strict=True
+        *(_fold(listing, names, fold, before) for fold in range(len(entries[0].sample.splits))), strict=True
     )
     entries = [entry.in_splits(tuple(splits)) for entry, *splits in zip(entries, *folds, strict=True)]
     notes = [*listing.notes, _made_note(made[0], folds[0], kept=bool(before))]
-    if unused := [entry.file for entry in listing.entries if not any(entry.sample.splits)]:
+    if unused := [entry.file for entry in entries if not any(entry.sample.splits)]:
         notes.append(f"Packed with no split, since nothing gives them one: {examples(unused)}.")
     notes += _earlier_notes(earlier, before, entries) if earlier else []
-    notes += leak_notes(listing.entries, entries, originals, of_groups=not listing.is_official)
+    notes += leak_notes(entries, originals, of_groups=not listing.is_official)
     return dataclasses.replace(listing, entries=entries, notes=notes, made_splits=tuple(made[0]))

@@ -114,17 +114,6 @@ def test_copies_and_group_mates_follow_the_old_split(fill, pack, tmp_path):
     assert Counter(split for _, split in now.values()) == {"train": 24, "val": 3, "test": 3}
 
 
-def test_no_addition_puts_one_video_on_both_sides(fill, pack, tmp_path):
-    fill("in/train/run/a.mp4", "in/val/run/v.mp4", "more/train/run/b.mp4", "more/val/run/w.mp4")
-    pack("in", "--shards", 1)
-    shutil.copy(tmp_path / "in/train/run/a.mp4", copy := tmp_path / "more/val/run/copy.mp4")
-    assert "copy.mp4 is held out, but is a copy of train/run/a.mp4" in pack("more", "--append", expect=fails)
-    shutil.copy(tmp_path / "more/train/run/b.mp4", copy)
-    pack("more", "--append")
-    assert sv.Dataset(tmp_path / "out", "train").column("path").tolist() == ["train/run/a.mp4"]
-    assert len(sv.Dataset(tmp_path / "out", "val")) == 3
-
-
 def test_splits_that_the_user_chose_get_only_what_the_user_gives_them(fill, pack, tmp_path):
     fill(*numbered("in/train/run", 3), "in/val/run/v.mp4", "in/test/run/t.mp4")
     fill(*numbered("more/swim", 10), "held/test/run/u.mp4")

@@ -55,18 +55,6 @@ def test_copies_and_groups_across_the_users_own_splits_are_reported(tmp_path):
     assert "1 group(s) have clips in different splits" in notes
 
 
-def test_a_copy_of_a_held_out_video_is_neither_trained_nor_validated_on(tmp_path):
-    copies = {f"{split}/a/copy{n}.avi": f"same {n}" for n in range(30) for split in ("train", "test")}
-    listing = listing_of(lay_out(tmp_path, [f"train/a/{n}.avi" for n in range(10)], copies))
-    assert in_split(listing, "") | in_split(listing, "test") == copies.keys() and len(in_split(listing, "test")) == 30
-    assert len(in_split(listing, "val")) == 1 and "30 such training video(s)" in notes_of(listing)
-
-
-def test_splits_that_are_wholly_copies_stay_as_given(tmp_path):
-    listing = listing_of(lay_out(tmp_path, (), {f"{split}/a/x.avi": "same" for split in ("train", "val")}))
-    assert splits_of(listing) == {"train/a/x.avi": "train", "val/a/x.avi": "val"}
-
-
 def test_a_wrapping_folder_does_not_change_the_choice(tmp_path):
     lay_out(tmp_path / "videos", NAMES)
     assert {f"videos/{file}": split for file, split in splits_of(listing_of(tmp_path / "videos")).items()} == splits_of(
