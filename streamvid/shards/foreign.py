@@ -12,7 +12,7 @@ from streamvid.errors import ShardError
 from streamvid.labels.folder import find_videos, label_by_folders, numbered_as_in_training
 from streamvid.shards import members
 from streamvid.shards.foreign_tars import Member, is_read, read_tars
-from streamvid.shards.index import NO_LABEL, Index
+from streamvid.shards.index import NO_LABEL, Index, open_loose
 from streamvid.storage.files import Storage, StoredFile
 
 _LAYOUT = 5  # Of a cached index. Raise it whenever `_scan` would give anything else.
@@ -88,7 +88,7 @@ def tell_of_omissions(indexes: list[ForeignIndex]) -> None:
 
 
 def _loose(folder: str, videos: list[str], storage: Storage, fields: dict[str, Any]) -> Index:
-    sizes = [storage.open(str(Path(folder, video))).size for video in videos]
+    sizes = [open_loose(Path(folder, video), storage).size for video in videos]
     names = [zlib.crc32(ascii(video).encode()) for video in videos]  # They stand in the dataset's fingerprint.
     columns = {"dataset": "folder", "sources": videos, "video_size": sizes, "json_crc": names}
     return Index.from_json(StoredFile(folder, 0, "", storage), None, columns | fields)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamvid.errors import ShardError
 from streamvid.shards import format as fmt
-from streamvid.storage.files import StoredFile
+from streamvid.storage.files import Storage, StoredFile
 
 NO_LABEL = -1
 EMPTY = fmt.Extent(0, 0, 0)
@@ -36,6 +36,13 @@ class Location(NamedTuple):
     def name(self) -> str:
         """For messages."""
         return self.file.name if self.video_size == self.file.size else f"{self.file.name}: {self.source}"
+
+
+def open_loose(path: Path, storage: Storage) -> StoredFile:
+    """A video that was not packed. A link to nothing is a bad video, as an empty file is, and no fault of the store."""
+    if path.is_symlink() and not path.exists():
+        return storage.in_memory(f"{path} (a link to nothing)", b"")
+    return storage.open(str(path))
 
 
 def texts(values: list[str]) -> NDArray[np.bytes_]:
@@ -81,7 +88,7 @@ class Index:
             return Location(self.file, source, values[0], values[1], fmt.Extent(*values[2:5]), fmt.Extent(*values[5:8]))
         if self.fields is not None:
             return Location(self.file, source, values[0], values[1], fields=bytes(self.fields[row]))
-        video = self.file.storage.open(str(Path(self.file.url, source)))
+        video = open_loose(Path(self.file.url, source), self.file.storage)
         return Location(video, source, 0, video.size)
 
     @classmethod

@@ -145,3 +145,13 @@ def test_a_split_is_that_of_the_checkpoints_fold(motions, backbone, tmp_path):
     succeeds(run.main, *arguments, *recipe, "--fold", 2, "--out", tmp_path / "run")
     succeeds(extract.main, tmp_path / "run", *arguments, "--split", "test", "--out", tmp_path / "f")
     assert list(saved(tmp_path / "f")) == [f"{name}.npz" for name in tested[2]]
+
+
+def test_a_link_to_nothing_is_one_bad_video(finetuned, motions, tmp_path):
+    (folder := tmp_path / "videos").mkdir()
+    shutil.copy(min(motions.glob("videos/*/*")), folder / "a.mp4")
+    (folder / "b.mp4").symlink_to(tmp_path / "gone.mp4")
+    result = call(extract.main, finetuned, "--out", tmp_path / "f", *QUICK, "--stream", folder)
+    assert result.code == 1 and "b.mp4 (a link to nothing)" in result.err and "1 of the 2" in result.err
+    assert list(saved(tmp_path / "f")) == ["a.mp4.npz"]
+    assert [row.scores is None for row in sv.score(folder).rows] == [False, True]
