@@ -35,7 +35,8 @@ def open_dataset(options: argparse.Namespace, name: str, fold: int) -> "sv.Datas
     """The split of this name, or with "all" every video."""
     split = None if name == "all" else name
     storage = sv.Storage(options.cache, int(options.cache_gb * 1e9))
-    data = sv.Dataset(options.stream, None if options.list else split, fold=fold, storage=storage)
+    # Checkpoints match classes by name, so a held-out set may number its own.
+    data = sv.Dataset(options.stream, None if options.list else split, fold=fold, classes=(), storage=storage)
     if options.list:  # It comes first, since it may make the split.
         data = data.annotate(options.list, only=True).subset(split)
     if data.absent_shards:

@@ -8,33 +8,24 @@ from pathlib import Path
 
 from shards_tool.choices import Choices
 from shards_tool.layouts import fields, list_splits, list_times
-from shards_tool.layouts.kinds import MANY_ROWS, is_content, is_text, kind_of
+from shards_tool.layouts.kinds import MANY_ROWS, is_content, is_text
 from streamvid import InputError
 from streamvid.labels import (
+    COLUMN_NAMES,
     JSON_LINES,
     Finder,
     Roles,
     Table,
     column_name,
+    could_hold_labels,
     is_number,
     is_video,
+    kind_of,
     names_a_measure,
     path_rows,
     read_cells,
     read_json_lines,
 )
-
-NAMES = {
-    role: names.split()
-    for role, names in {
-        "path": "path video_path file_path filepath file filename file_name video video_name clip",
-        "label": "label class class_name label_name category action tag target labels class_id",
-        "split": "split subset set partition",
-        "group": "group group_id group_name",
-        "start": "start",
-        "end": "end stop",
-    }.items()
-}
 
 
 def read_list(path: Path, find: Finder, choices: Choices) -> Table:
@@ -45,7 +36,7 @@ def read_list(path: Path, find: Finder, choices: Choices) -> Table:
         role: [column_name(name) for name in names if name and not name.isdecimal()]
         for role, names in choices.columns.items()
     }
-    known = set(itertools.chain(*NAMES.values(), *asked.values()))
+    known = set(itertools.chain(*COLUMN_NAMES.values(), *asked.values()))
 
     def header_with(wanted: set[str]) -> Callable[[list[str]], bool]:
         def fits(cells: list[str]) -> bool:
@@ -58,7 +49,7 @@ def read_list(path: Path, find: Finder, choices: Choices) -> Table:
 
         return fits
 
-    for wanted in {*NAMES["path"], *asked.get("path", ())}, known:
+    for wanted in {*COLUMN_NAMES["path"], *asked.get("path", ())}, known:
         if table := read_cells(path, header_with(wanted)):
             return table
     return _with_unknown_header(path, find) or _without_header(path, find, choices)
@@ -131,11 +122,10 @@ def names_videos(table: Table, columns: Iterable[int], find: Finder) -> bool:
 
 
 def _is_no_label(table: Table, column: int) -> bool:
-    """A `target` may hold scores, and an `action` captions. A `label` that does is refused, and lists are fields."""
-    kind = kind_of(table.cells(column))
-    if kind == "lists" or not re.search("label|class", table.names[column] if table.has_header else table.path.stem):
-        return kind in ("lists", "numbers", "prose")
-    if kind == "prose" and len(table.rows) >= MANY_ROWS:
+    """A `label` that holds captions is refused."""
+    if not could_hold_labels(table.names[column] if table.has_header else table.path.stem, table.cells(column)):
+        return True
+    if len(table.rows) >= MANY_ROWS and kind_of(table.cells(column)) == "prose":
         remedy = f"Pass {table.option(field=column)} if so, or {table.option(label=column)} if they are classes"
         raise table.unclear(column, "captions", remedy)
     return False
@@ -154,7 +144,7 @@ def choose(table: Table, find: Finder, choices: Choices, *, has_labels: bool) ->
     plain = {column for name in choices.fields if (column := table.asked_for(name)) is not None}
     taken = {table.names[column] for column in (*roles.values(), *plain)}
     plain |= {column for column in range(len(table.header)) if is_text(table, column)}
-    for role, names in NAMES.items():
+    for role, names in COLUMN_NAMES.items():
         if role in settled or (whole and role in ("start", "end")):
             continue
         if role in ("label", "group") and "split" not in settled:  # A `tag` may hold train and test.

@@ -6,19 +6,19 @@ from pathlib import Path
 
 from shards_tool.choices import Choices
 from shards_tool.layouts import columns, fields, folders, label_files, list_splits
-from shards_tool.layouts.kinds import kind_of, names_content
+from shards_tool.layouts.kinds import names_content
 from shards_tool.layouts.label_files import LABEL_NAME, TABLES, says_so
 from shards_tool.layouts.listing import Listing
 from shards_tool.layouts.lists import List
 from streamvid import InputError
-from streamvid.labels import Finder, SplitNames, column_name, read_cells
+from streamvid.labels import COLUMN_NAMES, Finder, SplitNames, column_name, kind_of, read_cells
 
 WITHOUT = "Pass --no-annotations to pack without it, or name the lists to use with --annotations."
 
 
 def _refuse_unmatched(path: Path, names: SplitNames) -> None:
     """A `labels.txt` that names no video may list classes. A `test.txt` or a table of paths was meant for videos."""
-    table = read_cells(path, lambda cells: any(column_name(c) in columns.NAMES["path"] for c in cells))
+    table = read_cells(path, lambda cells: any(column_name(c) in COLUMN_NAMES["path"] for c in cells))
     if table or names.exactly(path.stem) is not None:
         raise InputError(f"{path} looks like a list of videos, but names none that is in the folder.")
 

@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from shards_tool.layouts.kinds import kind_of
 from shards_tool.layouts.listing import Entry, Listing, examples
-from streamvid.labels import Roles, Table, field_name, field_values, is_number
+from streamvid.labels import Roles, Table, field_name, field_values, is_number, kind_of
 
 # What `pack` stores itself, and what a dataset knows of every video.
 TAKEN = ("start", "stop", "group", "short_side", "frames_per_second", "seconds", "frames", "height", "width")

@@ -1,30 +1,13 @@
 """What a column's name and cells say that it is: classes, or content such as captions and scores."""
 
 import re
-import statistics
 from pathlib import Path
 
-from streamvid.labels import Table, is_number, parse_seconds, whole_number, words
+from streamvid.labels import Table, kind_of, words
 
 _TEXT = re.compile(r"\b(caption|text|sentence|description|prompt|question|answer|transcript|narration|summary|url)s?\b")
 _RATING = re.compile(r"\b(score|rating|mos|weight)s?\b")
 MANY_ROWS = 10  # In fewer rows, even classes need not repeat.
-
-
-def kind_of(cells: list[str]) -> str:
-    """What cells look like: "classes", "counts" (whole numbers not from 0 or 1), "numbers", "lists" or "prose"."""
-    distinct = set(cells) - {"", "-1"}
-    if not distinct:
-        return "empty"
-    if all(whole_number(cell) is not None for cell in distinct):
-        numbers = {whole_number(cell) or 0 for cell in distinct}
-        return "classes" if min(numbers) <= 1 and max(numbers) <= 3 * len(numbers) else "counts"
-    if 2 * sum(is_number(cell) or parse_seconds(cell) is not None for cell in distinct) > len(distinct):
-        return "numbers"
-    if all(cell[0] + cell[-1] in ("[]", "{}") for cell in distinct):
-        return "lists"
-    is_prose = statistics.median(len(cell.split()) for cell in distinct) > 3
-    return "prose" if is_prose and 2 * len(distinct) > len(cells) else "classes"
 
 
 def is_text(table: Table, column: int) -> bool:

@@ -20,6 +20,7 @@ from streamvid.labels import (
     Table,
     class_order,
     class_spellings,
+    is_error_value,
     is_number,
     label_by_folders,
     parse_span,
@@ -44,7 +45,7 @@ def open_lists(paths: Sequence[Path], find: Finder, choices: Choices) -> list[Li
 def plain_label(cell: str, place: str) -> str:
     if any(unicodedata.category(character) == "Cc" for character in cell):
         raise InputError(f"{place}: the label {cell!r} holds a control character.")
-    return "" if cell == "-1" else cell  # -1 is pytorchvideo's "no label".
+    return "" if cell == "-1" or is_error_value(cell) else cell  # -1 is pytorchvideo's "no label".
 
 
 def _rows(source: List, file_split: str | None, find: Finder, choices: Choices, missing: list[str]) -> Iterator[Row]:

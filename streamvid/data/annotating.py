@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from streamvid.data.classes import tell_of_own_numbers
 from streamvid.data.lists import Annotations, read_annotations
 from streamvid.data.matching import Matches, match
 from streamvid.data.pairing import UNNAMED, paired
@@ -13,7 +14,7 @@ from streamvid.data.rows import AS_STORED, WHOLE, Rows
 from streamvid.data.values import objects
 from streamvid.data.videos import Ints
 from streamvid.errors import InputError
-from streamvid.labels import MAX_CLASSES, class_key, class_numbers, class_order, whole_number
+from streamvid.labels import MAX_CLASSES, Finder, SplitNames, class_key, class_numbers, class_order, whole_number
 from streamvid.shards.index import NO_LABEL, texts
 
 _KEPT = -2  # In place of a class number.
@@ -70,8 +71,12 @@ def _relabelled(listed: Annotations, name: str, rows: Rows, lines: Ints) -> tupl
     elif 2 * len(strays := numbers.keys() - set(classes)) > len(given):
         raise InputError(f"{listed.file}: {min(set(given) - strays)!r} is no class number, as the other labels are.")
     else:
-        is_replaced = ((lines != UNNAMED) | (old == NO_LABEL)).all() and all(cells)
-        if is_replaced and not set(map(class_key, given)) & set(map(class_key, classes)):
+        is_replaced = ((lines != UNNAMED) | (old == NO_LABEL)).all() and all(cells[n] for n in lines if n != UNNAMED)
+        if (
+            is_replaced
+            and name not in (rows.pinned or ())
+            and not set(map(class_key, given)) & set(map(class_key, classes))
+        ):
             classes = []
         spellings, known = {class_key(name): name for name in reversed(classes)}, set(classes)
         names = [cell if cell in known else spellings.setdefault(class_key(cell), cell) for cell in given]
@@ -82,8 +87,17 @@ def _relabelled(listed: Annotations, name: str, rows: Rows, lines: Ints) -> tupl
     return classes, np.where(new == _KEPT, old, new)
 
 
+def _is_held_out(listed: Annotations, splits: NDArray[np.bytes_]) -> bool:
+    """Whether a list is about held-out videos alone, by the `splits` of the rows that it names, or by its name."""
+    if (splits == b"train").any() or "train" in listed.splits:
+        return False
+    is_named_so = SplitNames().within(listed.file.stem) not in (None, "train")
+    return is_named_so or 2 * np.isin(splits, [b"val", b"test"]).sum() > len(listed.paths)
+
+
 def annotated(rows: Rows, file: Path, *, only: bool) -> Rows:
-    listed = read_annotations(file, rows.labels)
+    find = Finder(file.parent, rows.videos.sources())
+    listed = read_annotations(file, rows.labels, rows.split_sizes(), find.knows)
     if not listed.paths:
         raise InputError(f"{file} lists no videos.")
     matches = _distinct(listed, match(listed, rows.videos, rows.ids))
@@ -99,6 +113,8 @@ def annotated(rows: Rows, file: Path, *, only: bool) -> Rows:
         if name in rows.fields:
             fields[name][lines == UNNAMED] = rows.fields[name][lines == UNNAMED]
     splits = texts([*listed.splits, ""])[lines]
-    return replace(
-        rows, classes=classes, labels=labels, fields=fields, splits=np.where(splits == b"", rows.splits, splits)
-    )
+    splits = np.where(splits == b"", rows.splits, splits)
+    new = {name for label in listed.labels for name in set(classes[label]) - set(rows.classes.get(label, ()))}
+    if rows.pinned is None and _is_held_out(listed, splits[lines != UNNAMED]):
+        tell_of_own_numbers(str(file), new)
+    return replace(rows, classes=classes, labels=labels, fields=fields, splits=splits)

@@ -14,6 +14,7 @@ from streamvid import shards as shard_format
 from streamvid.data import spans
 from streamvid.data import weights as weighting
 from streamvid.data.annotating import annotated
+from streamvid.data.classes import Classes, by_label, pinned, tell_of_own_numbers
 from streamvid.data.columns import column_of
 from streamvid.data.fields import RowFields
 from streamvid.data.rows import WHOLE, Rows, require_few_enough
@@ -29,7 +30,7 @@ from streamvid.errors import (
     require_type,
     require_whole,
 )
-from streamvid.shards import Location, foreign
+from streamvid.shards import Location, loose
 from streamvid.storage import Patterns, Storage
 from streamvid.storage.patterns import as_list
 
@@ -47,6 +48,8 @@ class Dataset:
             a list of these. Shards may be URLs, and may come from any WebDataset writer.
         split: A name such as "train", "val" or "test", several names, or None for everything.
         fold: Which of the official splits of a dataset that has several, counting from 1.
+        classes: Class names in the order of their numbers, such as `train.classes`, so that sets that are opened apart
+            agree. Other classes follow them, and `annotate` keeps the numbers. For several labels, a dict of lists.
         storage: How URLs are reached and cached.
         tone_map: Whether HDR videos are tone-mapped to BT.709. If not, loaders give their stored values.
 
@@ -68,6 +71,7 @@ class Dataset:
         split: str | Sequence[str] | None = None,
         *,
         fold: int = 1,
+        classes: Classes | None = None,
         storage: Storage = Storage(),
         tone_map: bool = True,
     ) -> None:
@@ -77,13 +81,18 @@ class Dataset:
             )
         require_type(Storage, "an sv.Storage", storage=storage)
         require_whole(fold=fold)
-        indexes = shard_format.read_indexes(shards, storage)
+        given = {} if classes is None else by_label(classes)
+        indexes = shard_format.read_indexes(shards, storage, given.get("class", ()))
         folds = max(1, *(len(index.splits) for index in indexes))
         if not 1 <= fold <= folds:
             where = indexes[0].file.name
             raise ShardError(f"The shards at {where} have {folds} fold(s) of splits, so fold {fold} does not exist.")
         self.tone_map = tone_map
-        self._show(Rows.of(indexes, fold), split)
+        rows = Rows.of(indexes, fold)
+        self._show(rows if classes is None else pinned(rows, given), split)
+        may_differ = classes is None and not any(index.stamp or index.follows_training for index in indexes)
+        if may_differ and self.splits and self.splits.keys() <= {"val", "test"}:
+            tell_of_own_numbers(indexes[0].file.name, self.classes)
 
     def _show(self, table: Rows, split: str | Sequence[str] | None) -> None:
         """Be these splits of a table. The rest is kept for `subset`."""
@@ -114,12 +123,23 @@ class Dataset:
     @classmethod
     def of_files(cls, paths: Sequence[str | os.PathLike[str]]) -> "Dataset":
         """Plain video files with no labels. Their names are never taken for patterns."""
-        return cls._of(Rows.of([foreign.index_files(as_list(paths), Storage())], 1), None, True)
+        return cls._of(Rows.of([loose.index_files(as_list(paths), Storage())], 1), None, True)
 
     def subset(self, split: str | Sequence[str] | None) -> "Dataset":
         """Another split, without reading the shards again.
 
         Annotations carry over. After `select`, `windows`, `weighted` or `mix`, it chooses among the resulting rows.
+
+        Args:
+            split: A name, several names, or None for all rows, also those in no split.
+
+        Raises:
+            ShardError: One of the splits has no rows.
+
+        Example:
+            >>> train = sv.Dataset("shards", split="train")
+            >>> train.subset("val").classes == train.classes
+            True
         """
         return self._of(self._table, split, self.tone_map)
 

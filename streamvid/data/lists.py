@@ -1,35 +1,40 @@
 """Reading the list that `Dataset.annotate` is given."""
 
+import logging
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from streamvid.errors import InputError, InputFileError
 from streamvid.labels import (
+    COLUMN_NAMES,
     JSON_LINES,
     SplitNames,
     Table,
     column_name,
+    could_hold_labels,
     field_name,
     field_values,
+    is_error_value,
     is_missing,
     is_number,
     is_of_a_clip,
     is_video,
+    mistyped_split,
     parse_span,
     path_rows,
     read_cells,
     read_json_lines,
     read_text,
+    says_label,
     ticks_in_name,
     time_columns,
     whole_number,
 )
 
-_PATH = ("path", "video_path", "file_path", "filepath", "video", "file", "filename", "file_name", "source")
-_LABEL = ("label", "class", "class_name", "category")
+_PATH = (*COLUMN_NAMES["path"], "source")
 _FACTS = ("seconds", "frames", "height", "width")  # What a dataset knows of every video.
 
 
@@ -110,21 +115,35 @@ def _seconds(table: Table, used: set[int | None]) -> list[tuple[float, float] | 
     ]
 
 
-def _splits(table: Table, used: set[int | None]) -> list[str]:
+def _holds_splits(cells: list[str]) -> bool:
+    names, given = SplitNames(), set(cells) - {""}
+    return bool(given) and all(map(names.exactly, given))
+
+
+def _check_new_splits(table: Table, column: int, new: set[str]) -> None:
+    """A list may make splits of any name, but not by a slip."""
+    for name in sorted(new):
+        if meant := mistyped_split(name):
+            place = next(place for place, cells in table.rows if cells[column].lower() == name)
+            raise InputError(
+                f"{place}: the split {name!r} looks like {meant!r} mistyped. Mend it, or choose another name."
+            )
+    if new:
+        message = "%s makes splits that are not train, val or test: %s."
+        logging.getLogger("streamvid").warning(message, table.path, ", ".join(map(repr, sorted(new)[:10])))
+
+
+def _splits(table: Table, used: set[int | None], known: Collection[str]) -> list[str]:
     """From the column named so, or else from one that holds nothing but names of splits."""
     names = SplitNames()
-
-    def holds_splits(column: int) -> bool:
-        cells = table.values(column)
-        return bool(cells) and all(map(names.exactly, cells[:1])) and all(map(names.exactly, set(cells)))
-
     if (column := table.place_of(["split"])) is None:
-        column = next((c for c in range(len(table.header)) if c not in used and holds_splits(c)), None)
+        column = next((c for c in range(len(table.header)) if c not in used and _holds_splits(table.cells(c))), None)
     if column is None:
         return [""] * len(table.rows)
     used.add(column)
     cells = [cell for cell in set(table.cells(column)) if not is_missing(cell)]
     meant = SplitNames.settle([names.exactly(cell) or cell.lower() for cell in cells])
+    _check_new_splits(table, column, set(meant) - {"train", "val", "test", *known})
     splits = dict(zip(cells, meant, strict=True))
     return [splits.get(cell, "") for cell in table.cells(column)]
 
@@ -135,21 +154,46 @@ def _holds_classes(cells: list[str]) -> bool:
     return not any(cell[0] in "[{" or (is_number(cell) and whole_number(cell) is None) for cell in kinds)
 
 
+def _class_column(table: Table, labels: Collection[str]) -> int | None:
+    """As `pack` chooses it. Beside labels such as verb and noun, a name such as `action` is not enough."""
+    for name in COLUMN_NAMES["label"]:
+        if (column := table.place_of([name])) is not None and _holds_classes(cells := table.cells(column)):
+            is_free = name not in labels and ("class" in labels or not labels) and not _holds_splits(cells)
+            if could_hold_labels(name, cells) and (says_label(name) or is_free):
+                return column
+    return None
+
+
 def _labels(cells: list[str]) -> list[str]:
-    """Among numbers, a word such as NA is no class."""
+    """A failed formula is no label. Among numbers, a word such as NA is no class."""
     missing = set(filter(is_missing, kinds := set(cells)))
-    return ["" if cell in missing else cell for cell in cells] if all(map(is_number, kinds - missing)) else cells
+    meant = dict.fromkeys(missing if all(map(is_number, kinds - missing)) else (), "")
+    meant |= dict.fromkeys(filter(is_error_value, missing), "-1")
+    return [meant.get(cell, cell) for cell in cells]
 
 
-def read_annotations(file: Path, labels: Collection[str]) -> Annotations:
-    """`labels` are the names of the dataset's own."""
+def _clear_totals(table: Table, column: int, is_known: Callable[[str], bool]) -> None:
+    """Empty the rows that are about no video at all. Those about another dataset's still count for the classes."""
+    paths = table.cells(column)
+    have_endings = any(map(is_video, paths))
+    for number, (path, (_, cells)) in enumerate(zip(paths, table.rows, strict=True), 1):
+        is_odd = not is_video(path) if have_endings else not path or (number == len(paths) and path.isalpha())
+        if is_odd and not is_known(path):
+            cells[:] = [path if place == column else "" for place in range(len(cells))]
+
+
+def read_annotations(
+    file: Path, labels: Collection[str], split_names: Collection[str], is_known: Callable[[str], bool]
+) -> Annotations:
+    """`labels` and `split_names` are the dataset's own. `is_known` says whether a path could be its video."""
     table = _table(file)
     if (path := table.place_of(_PATH)) is None:
         raise InputError(f"{file} has no column named path. Its columns: {', '.join(table.header)}.")
-    columns = {name: table.place_of([column_name(name)]) for name in labels} | {"class": table.place_of(_LABEL)}
+    _clear_totals(table, path, is_known)
+    columns = {name: table.place_of([column_name(name)]) for name in labels} | {"class": _class_column(table, labels)}
     labelled = {name: c for name, c in columns.items() if c is not None and _holds_classes(table.cells(c))}
     used: set[int | None] = {path, *labelled.values()}
-    seconds, splits = _seconds(table, used), _splits(table, used)
+    seconds, splits = _seconds(table, used), _splits(table, used, split_names)
     free = [column for column in range(len(table.header)) if column not in used and field_name(table, column)]
     names = [f"list_{name}" if (name := field_name(table, column)) in _FACTS else name for column in free]
     for name, count in Counter(names).items():

@@ -1,6 +1,7 @@
 """Which stored video, and which of its frames, each row of a list means."""
 
 import logging
+import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from streamvid.data.rows import WHOLE
 from streamvid.data.spans import frames_between
 from streamvid.data.videos import Ints, Videos
 from streamvid.errors import InputError
-from streamvid.labels import Finder, class_key, is_video
+from streamvid.labels import Finder, SplitNames, class_key, folded, is_video, shared_start
 from streamvid.shards import cut_of
 from streamvid.video.encode import EARLY_SECONDS
 
@@ -34,21 +35,50 @@ class Matches(NamedTuple):
         return Matches(self.lines[places], self.ids[places], self.spans[places], self.seconds[places])
 
 
-def _sources(listed: Annotations, known: dict[str, list[int]]) -> list[str | None]:
-    find, found, claimed = Finder(listed.file.parent, list(known)), dict[str, str | None](), dict[str, str]()
+def _start_above(path: str, known: Collection[str]) -> tuple[list[str], str] | None:
+    """For a path that starts above the dataset's folder: its folders up to there, and the stored path."""
+    parts = path.replace("\\", "/").split("/")
+    cut = next((cut for cut in range(1, len(parts)) if "/".join(parts[cut:]) in known), None)
+    return None if cut is None else (parts[:cut], "/".join(parts[cut:]))
+
+
+def _in_other_folders(listed: Annotations, known: dict[str, list[int]], videos: Videos) -> set[str]:
+    """The longer paths that end as a plain video's does, but are another's by the folders that it really lies in.
+
+    A folder may have been renamed, so other names count only if they are another split's, or other rows fit better.
+    """
+    homes, names, fits = videos.folders(), SplitNames(), {}
+    if not any(homes):
+        return set()
+    for path in dict.fromkeys(listed.paths):
+        if path in known or not (found := _start_above(path, known)):
+            continue
+        theirs = [name for name in reversed(found[0]) if name not in ("", ".", "..")]
+        if theirs and len(own := {homes[video] for video in known[found[1]]}) == 1 and (home := own.pop()):
+            ours = home.parts[::-1]
+            depth = len(shared_start([tuple(map(folded, theirs)), tuple(map(folded, ours))]))
+            splits = {names.within(name) for name in (*theirs[depth : depth + 1], *ours[depth : depth + 1])}
+            fits[path] = -1 if len(splits - {None}) > 1 else depth
+    best = max([0, *fits.values()])
+    if not best and (doubtful := [p for p in fits if not fits[p]]) and os.path.isfile(listed.file.parent / doubtful[0]):  # noqa: PTH113
+        message = "%s names files in another folder, such as %s. They are taken for the videos of the same names."
+        logging.getLogger("streamvid").warning(message, listed.file, doubtful[0])
+    return {path for path, depth in fits.items() if depth < best}
+
+
+def _sources(listed: Annotations, known: dict[str, list[int]], others: set[str]) -> list[str | None]:
+    find, claimed = Finder(listed.file.parent, list(known)), dict[str, str]()
+    found: dict[str, str | None] = dict.fromkeys(others)
     for place, path in zip(listed.places, listed.paths, strict=True):
         if path in found:
             continue
         sources = [path] if path in known else find(path, listed.file.parent) if path else []
         if len(sources) > 1:
             raise InputError(f"{place}: {path} could be {sources[0]} or {sources[1]}. Give its whole path.")
-        if not sources and (parts := path.replace("\\", "/").split("/")):
-            # The path may start above the packed folder. Then all such paths must start alike.
-            cut = next((cut for cut in range(1, len(parts)) if "/".join(parts[cut:]) in known), None)
-            if cut is not None:
-                sources = ["/".join(parts[cut:])]
-                if (other := claimed.setdefault(sources[0], path)) != path:
-                    raise InputError(f"{place}: both {path} and {other} could be {sources[0]}. List only that one.")
+        if not sources and (longer := _start_above(path, known)):  # Then all such paths must start alike.
+            sources = [longer[1]]
+            if (other := claimed.setdefault(sources[0], path)) != path:
+                raise InputError(f"{place}: both {path} and {other} could be {sources[0]}. List only that one.")
         found[path] = sources[0] if sources else None
     # A longer path is another video's if the list also has the stored one.
     exact = {source for path, source in found.items() if claimed.get(source or "") != path}
@@ -99,13 +129,13 @@ def _pairs(listed: Annotations, videos: Videos) -> Iterator[tuple[int, int, Span
     known = defaultdict[str, list[int]](list)
     for video, path in enumerate(videos.sources()):
         known[path].append(video)
-    sources = _sources(listed, dict(known))
+    sources = _sources(listed, dict(known), _in_other_folders(listed, known, videos))
     if unmatched := [line for line, source in enumerate(sources) if source is None]:
         place, path = listed.places[unmatched[0]], listed.paths[unmatched[0]]
         if len(unmatched) == len(sources):
             raise InputError(
                 f"{listed.file} names no video of the dataset. It has paths such as {path!r}, and the dataset has "
-                f"{next(iter(known))!r}."
+                f"{next(iter(known))!r}, in {videos.indexes[0].file.name or 'the working folder'}."
             )
         _refuse_near_misses(listed, sources, known)
         message = "%s row(s) name no video of the dataset, and are left out. The first is %s: %r."

@@ -36,6 +36,7 @@ class Rows:
     fields: Mapping[str, NDArray[np.object_]] = field(default_factory=dict)  # What lists have added or replaced.
     weights: NDArray[np.float64] | None = None  # Of any sum.
     size: int | None = None  # Of a weighted epoch, if it is not the number of rows.
+    pinned: tuple[str, ...] | None = None  # The labels whose classes the user has given. None without `classes=`.
 
     @classmethod
     def of(cls, indexes: list[Index], fold: int) -> "Rows":
@@ -82,8 +83,8 @@ class Rows:
         sizes, first = self.split_sizes(), self.videos.indexes[0]
         if not sizes and not first.stamp:
             return ShardError(
-                f"Plain videos have no split {split!r} unless a folder is named so. "
-                "Pack them, which makes splits: python -m shards_tool pack FOLDER"
+                f"These plain videos have no split {split!r}, since they lie in no folders such as train/ and "
+                "test/. Pack them, which makes splits: python -m shards_tool pack FOLDER"
             )
         known = ", ".join(f"{name} ({count})" for name, count in sizes.items()) or "none"
         where = "The shards" if len(self) == len(self.videos) else "These rows of the shards"

@@ -1,7 +1,9 @@
 """The stored videos that a dataset's rows refer to, numbered through all their shards."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -75,6 +77,11 @@ class Videos:
 
     def sources(self) -> list[str]:
         return [source.decode(errors="surrogatepass") for index in self.indexes for source in index.sources.tolist()]
+
+    def folders(self) -> list[Path | None]:
+        """For each plain video, the folder that its source starts in."""
+        own = (None if i.stamp or i.fields is not None else Path(os.path.abspath(i.file.url)) for i in self.indexes)  # noqa: PTH100
+        return [folder for folder, index in zip(own, self.indexes, strict=True) for _ in range(len(index))]
 
     def stored(self, name: str, ids: Ints) -> Ints:
         """One of the indexes' NUMBER_COLUMNS. For videos that were not packed, FACTS are 0."""

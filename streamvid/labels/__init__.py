@@ -1,6 +1,15 @@
 """What the names of folders and the rows of lists say about videos: classes, splits and times."""
 
-from streamvid.labels.fields import JSON_LINES, field_name, field_values, is_missing, plain_json, read_json_lines
+from streamvid.labels.columns import COLUMN_NAMES, could_hold_labels, kind_of, says_label
+from streamvid.labels.fields import (
+    JSON_LINES,
+    field_name,
+    field_values,
+    is_error_value,
+    is_missing,
+    plain_json,
+    read_json_lines,
+)
 from streamvid.labels.finder import Finder
 from streamvid.labels.folder import (
     MAX_CLASSES,
@@ -29,6 +38,7 @@ from streamvid.labels.naming import (
     class_spellings,
     could_name_a_split,
     folded,
+    mistyped_split,
     unnumbered,
     words,
 )
@@ -62,6 +72,7 @@ from streamvid.labels.times import (
 )
 
 __all__ = [
+    "COLUMN_NAMES",
     "JSON_LINES",
     "MAX_CLASSES",
     "MAX_SPLITS",
@@ -80,6 +91,7 @@ __all__ = [
     "class_order",
     "class_spellings",
     "column_name",
+    "could_hold_labels",
     "could_name_a_split",
     "field_name",
     "field_values",
@@ -90,12 +102,15 @@ __all__ = [
     "folder_with_lists",
     "folders_near",
     "holds_times",
+    "is_error_value",
     "is_missing",
     "is_number",
     "is_of_a_clip",
     "is_video",
+    "kind_of",
     "label_by_folders",
     "matching_rows",
+    "mistyped_split",
     "names_a_measure",
     "no_videos",
     "numbered_as_in_training",
@@ -108,6 +123,7 @@ __all__ = [
     "read_json_lines",
     "read_table",
     "read_text",
+    "says_label",
     "shared_start",
     "speaks_of_time",
     "splits_by_folders",

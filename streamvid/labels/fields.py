@@ -14,7 +14,8 @@ from streamvid.labels.text import Table, read_text
 JSON_LINES = (".jsonl", ".ndjson")
 _MAX_ABSENT = 10**6  # Keys that lines lack, unless a hundredth of all are given.
 # Among numbers, flags and lists.
-_MISSING = frozenset(("", "na", "n/a", "nan", "<na>", "null", "none", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"))
+_MISSING = frozenset(("", "na", "n/a", "nan", "<na>", "null", "none", "#n/a"))
+_ERROR_VALUE = re.compile(r"#(N/[A-Z]+|NV|[^a-z\s]+[!?]|##+)|Err:\d+")
 _PLAIN_SIGNS = {0x2212: ord("-")} | {0xFF00 + code: 0x20 + code for code in range(11, 26)}  # And full-width digits.
 _FLAGS = {"true": True, "false": False}
 # A leading zero, or more digits than a number holds, marks an id.
@@ -26,9 +27,14 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DECODER = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else float(name))
 
 
+def is_error_value(cell: str) -> bool:
+    """Whether a cell is what a spreadsheet shows for a failed formula, as `#N/A` and `#REF!` are."""
+    return _ERROR_VALUE.fullmatch(cell) is not None
+
+
 def is_missing(cell: str) -> bool:
     """Whether a cell is empty or, as programs write among numbers, says that it is."""
-    return cell.lower() in _MISSING
+    return cell.lower() in _MISSING or is_error_value(cell.upper())
 
 
 def _as_list(value: Any) -> Any:

@@ -151,6 +151,7 @@ class FolderLabels(NamedTuple):
     class_names: list[str]  # For each video; "" where it has none.
     splits: list[str]  # Likewise.
     has_splits: bool  # Whether the folders name the splits. If not, videos are "train".
+    follows_training: bool = False  # Whether a train folder elsewhere gave the numbers.
 
 
 def _read_tree(folders: set[Folder], names: SplitNames) -> tuple[dict[Folder, str | None], dict[Folder, Folder]]:
@@ -225,7 +226,10 @@ def label_by_folders(videos: list[str], names: SplitNames | None = None, spellin
     if spelled:  # Training and validation need a label; a test set may lack them.
         splits = [split if name or split == "test" else UNUSED for name, split in zip(class_names, splits, strict=True)]
     has_splits = any(marks[folder] is not None for folder in paths)
-    return FolderLabels(class_order(set(spelled.values())), class_names, splits, has_splits)
+    # Classes that are only held out come last, so that a train folder has the same numbers when read alone.
+    trained = {name for name, split in zip(class_names, splits, strict=True) if name and split == "train"}
+    classes = class_order(trained) + class_order(set(spelled.values()) - trained)
+    return FolderLabels(classes, class_names, splits, has_splits)
 
 
 def for_training(folder: Path) -> Path | None:
@@ -235,6 +239,13 @@ def for_training(folder: Path) -> Path | None:
         if train := SplitNames().training_folder(above):
             return train / folder.relative_to(above)
     return None
+
+
+def split_of_folder(folder: Path) -> str | None:
+    """The split of all that a folder holds: by its own name, or by one above it that has a twin for another split."""
+    folder, names = Path(os.path.abspath(folder)), SplitNames()  # noqa: PTH100
+    found = [split for split in (names.exactly(folder.name), *map(names.on_disk, (folder, *folder.parents))) if split]
+    return SplitNames.settle([min(found, key="train".__eq__)])[0] if found else None
 
 
 def numbered_as_in_training(folder: Path, found: FolderLabels) -> FolderLabels:
@@ -250,4 +261,6 @@ def numbered_as_in_training(folder: Path, found: FolderLabels) -> FolderLabels:
     if min(numbers) >= count:
         return found
     names = {name: classes[number] for name, number in zip(found.classes, numbers, strict=True)}
-    return found._replace(classes=classes, class_names=[names.get(name, "") for name in found.class_names])
+    return found._replace(
+        classes=classes, class_names=[names.get(name, "") for name in found.class_names], follows_training=True
+    )

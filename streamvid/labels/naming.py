@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import difflib
 import functools
 import re
 import unicodedata
@@ -55,6 +56,12 @@ def telling_words(name: str) -> list[str]:
 def could_name_a_split(name: str) -> bool:
     """A quick test, which most names fail."""
     return _HINT.search(name.casefold()) is not None
+
+
+def mistyped_split(name: str) -> str | None:
+    """The split word that a name misses by a slip of the hand, as `tset` does."""
+    near = [word for word in _WORDS if word[0] == name[:1] and abs(len(word) - len(name)) <= 1 and len(name) > 2]
+    return next(iter(difflib.get_close_matches(name, near, 1, 0.66)), None)
 
 
 def folded(name: str) -> str:
@@ -255,6 +262,13 @@ class SplitNames:
     def train_twin(self, name: str, others: Iterable[str]) -> str | None:
         """The one of `others` that is for training what `name` is for a held-out split."""
         return next((other for other in sorted(others) if self.twins([other, name]).get(other) == "train"), None)
+
+    def on_disk(self, folder: Path) -> str | None:
+        """The split that a folder is, as shown by its twin for another split beside it."""
+        if _pattern(folder.name):
+            with contextlib.suppress(OSError):
+                return self.twins(other.name for other in folder.parent.glob("*/")).get(folder.name)
+        return None
 
     def training_folder(self, folder: Path) -> Path | None:
         """The train folder of the same pattern that lies on disk beside a held-out one."""

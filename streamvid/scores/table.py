@@ -1,16 +1,16 @@
 """The table of scores on disk, and the journals from which it is made."""
 
+import codecs
 import contextlib
 import csv
 import json
-import os
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from streamvid.errors import InputError
 from streamvid.scores.measure import Scores
-from streamvid.storage import Lock
+from streamvid.storage import Lock, replacing
 
 _HEADER = ["path", *Scores._fields]
 _TIMES = ["start", "end"]  # They follow only if some row has them.
@@ -97,16 +97,12 @@ class Table:
         if not (lock := Lock(self._folder / "table.lock")).acquire(_MERGE_WAIT_SECONDS):
             raise InputError(f"Another job is writing {self._path}. Wait for it to end.")
         try:
-            with (draft := self._folder / "table").open(
-                "w", encoding="utf-8", errors="surrogateescape", newline=""
-            ) as file:
+            with replacing(self._path) as new:
+                file = codecs.getwriter("utf-8")(new, "surrogateescape")
                 header = _HEADER + _TIMES if any(row.seconds for row in rows) else _HEADER
                 plain, quoting = csv.writer(file), csv.writer(file, quoting=csv.QUOTE_ALL)
                 plain.writerow(header)
                 for row in rows:  # Some spreadsheets would start a new cell, and so a formula, after these.
                     (quoting if ";" in row.path or "\t" in row.path else plain).writerow(_cells(row)[: len(header)])
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._path)
         finally:
             lock.release()

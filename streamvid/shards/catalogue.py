@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from streamvid.errors import ShardError, StorageError
 from streamvid.labels.folder import is_video, walk
-from streamvid.shards import foreign, foreign_labels, foreign_splits
+from streamvid.shards import foreign, foreign_labels, foreign_splits, loose
 from streamvid.shards import format as fmt
 from streamvid.shards.index import Index, read_extent
 from streamvid.shards.sets import join_additions
@@ -101,12 +101,6 @@ def _settle_caching(indexes: list[Index], storage: Storage) -> None:
         index.file = dataclasses.replace(index.file, fits=False)
 
 
-def _open(name: str, storage: Storage, set_size: int) -> Index:
-    if not is_far(name) and Path(name).is_dir():
-        return foreign.index_folder(name, storage)
-    return read_index(name, storage, set_size=set_size)
-
-
 def _has_videos(folder: str) -> bool:
     return any(is_video(name) for _, names in walk(Path(folder)) for name in names)
 
@@ -115,7 +109,7 @@ def _open_all(names: list[str], storage: Storage) -> list[Index]:
     indexes, copied = list[Index](), 0
     pool = ThreadPoolExecutor(_CONCURRENT_SHARDS)
     is_slow = any(is_far(name) or not name.endswith(".tar") for name in names)
-    open_one = functools.partial(_open, storage=storage, set_size=len(names))
+    open_one = functools.partial(read_index, storage=storage, set_size=len(names))
     try:
         for index in (pool.map if is_slow else map)(open_one, names):
             if indexes and index.classes == indexes[0].classes:
@@ -141,12 +135,16 @@ def _training_shards(opened: Sequence[Index], storage: Storage) -> Iterator[Inde
                 yield index
 
 
-def read_indexes(shards: patterns.Patterns, storage: Storage = Storage()) -> list[Index]:
-    """The indexes of what a pattern names, checked against one another."""
+def read_indexes(shards: patterns.Patterns, storage: Storage = Storage(), classes: Sequence[str] = ()) -> list[Index]:
+    """The indexes of what a pattern names, checked against one another. Plain folders named in `classes` are such."""
     names = patterns.expand(shards, storage, has_videos=_has_videos)
-    if all(is_video(name) and not is_far(name) and not Path(name).is_dir() for name in names):
-        return [foreign.index_files(list(map(str, names)), storage)]
-    opened = _open_all(names, storage)
+    folders = [name for name in names if not is_far(name) and Path(name).is_dir()]
+    if not folders and all(is_video(name) and not is_far(name) for name in names):
+        by_glob = len(globs := {getattr(name, "glob", None) for name in names}) == 1 and all(globs)
+        return [loose.index_chosen_files(list(map(str, names)), storage, classes, by_glob=by_glob)]
+    plain, is_folder = iter(loose.index_folders(folders, storage, classes)), set(folders).__contains__
+    tars = iter(_open_all([name for name in names if not is_folder(name)], storage))
+    opened = [next(plain if is_folder(name) else tars) for name in names]
     if not (indexes := [index for index in opened if len(index) or index.stamp]):
         raise ShardError(f"{opened[0].file.name} is not a tar of videos: no member has an ending such as .mp4.")
     theirs = [index for index in opened if isinstance(index, foreign.ForeignIndex)]

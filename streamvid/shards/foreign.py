@@ -1,21 +1,19 @@
-"""Indexing videos that streamvid did not pack: other programs' WebDataset shards, and loose files."""
+"""Indexing other programs' WebDataset shards."""
 
 import json
 import logging
 import zlib
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from streamvid.errors import ShardError
-from streamvid.labels.folder import find_videos, label_by_folders, numbered_as_in_training
 from streamvid.shards import members
 from streamvid.shards.foreign_tars import Member, is_read, read_tars
-from streamvid.shards.index import NO_LABEL, Index, open_loose
-from streamvid.storage.files import Storage, StoredFile
+from streamvid.shards.index import NO_LABEL, Index, texts
+from streamvid.storage.files import StoredFile
 
-_LAYOUT = 5  # Of a cached index. Raise it whenever `_scan` would give anything else.
+_LAYOUT = 6  # Of a cached index. Raise it whenever `_scan` would give anything else.
 
 
 class ForeignIndex(Index):
@@ -28,10 +26,12 @@ class ForeignIndex(Index):
 def _row(sample: members.Sample[Member]) -> dict[str, Any]:
     extents = {field: member.extent for field, member in sample.fields.items() if is_read(field, member.extent.size)}
     # This stands in the dataset's fingerprint, so saved states depend on its every byte.
-    texts = {field: one.extent for field, one in (sample.merged or sample.fields).items() if members.is_text(field)}
-    identity = ascii((sample.key, json.dumps(texts)))
+    extents_of_texts = {
+        field: one.extent for field, one in (sample.merged or sample.fields).items() if members.is_text(field)
+    }
+    identity = ascii((sample.key, json.dumps(extents_of_texts)))
     own = {sample.own(field): at for field, at in extents.items() if field.startswith(sample.rest_of_key)}
-    video = sample.fields[sample.video]
+    video, described = sample.fields[sample.video], sample.fields.get(sample.field_of("json") or "")
     return {
         "sources": video.name,
         "fields": json.dumps({field: at for field, at in extents.items() if "." not in field} | own),
@@ -39,6 +39,8 @@ def _row(sample: members.Sample[Member]) -> dict[str, Any]:
         "video_size": video.extent.size,
         "json_crc": zlib.crc32(identity.encode()),
         "cls": sample.fields[sample.label_field].label if sample.label_field else "",
+        "json_label": described.label if described else "",
+        "json_split": described.split if described else "",
     }
 
 
@@ -47,11 +49,14 @@ def _scan(file: StoredFile) -> dict[str, Any]:
     samples = [sample for tar in read_tars(file, notes) for sample in members.samples_of(tar, notes)]
     rows, names = list(map(_row, samples)), ("sources", "fields", "video_offset", "video_size", "json_crc", "cls")
     chosen = sorted({(sample.video, other) for sample in samples for other in sample.other_videos})
-    return {"notes": notes, "chosen": chosen} | {name: [row[name] for row in rows] for name in names}
+    columns = {name: [row[name] for row in rows] for name in (*names, "json_label", "json_split")}
+    if None not in (described := columns.pop("json_label")) and not any(sample.label_field for sample in samples):
+        columns["cls"] = described
+    return {"notes": notes, "chosen": chosen} | columns
 
 
 def index_shard(file: StoredFile) -> Index:
-    """The index of any WebDataset shard, without splits. It is cached, so a shard is walked once."""
+    """The index of any WebDataset shard, with the splits that samples state. It is cached, so a shard is walked once."""
     kept = file.storage.pieces.made(file.cache_key("foreign index", _LAYOUT), lambda: json.dumps(_scan(file)).encode())
     columns = json.loads(kept)
     numbers = {text: number for number, text in enumerate(sorted(set(columns["cls"]) - {""}))}
@@ -63,6 +68,7 @@ def index_shard(file: StoredFile) -> Index:
     }
     index: Any = ForeignIndex.from_json(file, None, columns | fields)
     index.notes, index.chosen = columns["notes"], columns["chosen"]
+    index.splits = [texts(columns["json_split"])]
     return index
 
 
@@ -85,27 +91,3 @@ def tell_of_omissions(indexes: list[ForeignIndex]) -> None:
             where = noted[0].file.name + (f" and {len(noted) - 1:,} other shard(s)" if len(noted) > 1 else "")
             count = sum(index.notes[kind] for index in noted)
             logging.getLogger("streamvid").warning("In %s, %s.", where, text.format(count))
-
-
-def _loose(folder: str, videos: list[str], storage: Storage, fields: dict[str, Any]) -> Index:
-    sizes = [open_loose(Path(folder, video), storage).size for video in videos]
-    names = [zlib.crc32(ascii(video).encode()) for video in videos]  # They stand in the dataset's fingerprint.
-    columns = {"dataset": "folder", "sources": videos, "video_size": sizes, "json_crc": names}
-    return Index.from_json(StoredFile(folder, 0, "", storage), None, columns | fields)
-
-
-def index_files(paths: list[str], storage: Storage) -> Index:
-    return _loose("", paths, storage, {"classes": {}, "splits": []})
-
-
-def index_folder(folder: str, storage: Storage) -> Index:
-    """Classes and splits come from the names of folders alone. Without `train/` and the like, there are no splits."""
-    videos = find_videos(Path(folder))
-    found = numbered_as_in_training(Path(folder), label_by_folders(videos))
-    numbers = {name: number for number, name in enumerate(found.classes)}
-    fields = {
-        "classes": {"class": found.classes} if found.classes else {},
-        "labels": {"class": [numbers.get(name, NO_LABEL) for name in found.class_names]},
-        "splits": [found.splits] if found.has_splits else [],
-    }
-    return _loose(folder, videos, storage, fields)

@@ -1,5 +1,6 @@
-"""Labels from the `.cls` fields of other programs' shards, which hold a number or a name."""
+"""Labels from the `.cls` or `.json` fields of other programs' shards, which hold a number or a name."""
 
+import json
 import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -7,17 +8,30 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from streamvid.errors import ShardError
-from streamvid.labels.folder import MAX_CLASSES
-from streamvid.labels.naming import class_order
+from streamvid.labels import COLUMN_NAMES, MAX_CLASSES, class_numbers, class_order, is_error_value, says_label
 from streamvid.shards.index import NO_LABEL, Index
 
 _MAX_NAME = 256
+_LABEL_KEYS = list(filter(says_label, COLUMN_NAMES["label"]))
 
 
 def class_text(field: bytes) -> str:
     """What a `.cls` says. It is empty for no label, which is also what -1 means."""
     text = field[: 16 * _MAX_NAME].decode("utf-8-sig", errors="replace").strip()[: _MAX_NAME + 1]
-    return "" if text in ("-1", "-1.0", "nan") else text
+    return "" if text in ("-1", "-1.0", "nan") or is_error_value(text) else text
+
+
+def said_in_json(field: bytes) -> tuple[str | None, str]:
+    """The label and the split in a `.json`. The label is None if it is no class, as a fraction or a list is not."""
+    try:
+        record = json.loads(field) if re.search(rb'"(label|class|split)', field) else None
+    except (ValueError, RecursionError):  # Reading its fields will tell of it.
+        record = None
+    if not isinstance(record, dict):
+        return "", ""
+    label, split = next((record[key] for key in _LABEL_KEYS if record.get(key) is not None), ""), record.get("split")
+    text = class_text(str(label).encode(errors="replace")) if type(label) in (str, int) else None
+    return text, split.strip()[:_MAX_NAME] if isinstance(split, str) else ""
 
 
 def class_number(text: str) -> int:
@@ -40,20 +54,19 @@ def _texts(indexes: Iterable[Index]) -> set[str]:
     return {text for index in indexes for text in index.classes["class"]}
 
 
-def _numbering(texts: set[str], trained: Callable[[], set[str]]) -> tuple[list[str], dict[str, int]]:
-    """The classes, and the number of each text that has one."""
+def _numbering(texts: set[str], first: set[str]) -> tuple[list[str], dict[str, int]]:
+    """The classes, and the number of each text that has one. `first` are the texts of the training shards."""
     if not _are_names(texts):
         numbers = {text: number for text in texts if (number := class_number(text)) != NO_LABEL}
         return list(map(str, range(max(numbers.values(), default=-1) + 1))), numbers
-    first = trained()
     if first.isdisjoint(texts) and not _are_names(first):
         first = set()
-    classes = [
-        text for own in (first, texts - first) for text in class_order(own) if _is_name(text) or text.isdecimal()
-    ]
+    classes, others = ([t for t in class_order(own) if _is_name(t) or t.isdecimal()] for own in (first, texts - first))
+    numbers = {name: number for number, name in enumerate(classes)}
+    numbers |= zip(others, class_numbers(classes, others), strict=True)
     if len(classes) > MAX_CLASSES:
         raise ShardError(f"The .cls fields name {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
-    return classes, {name: number for number, name in enumerate(classes)}
+    return classes, numbers
 
 
 def share_classes(indexes: Sequence[Index], training: Callable[[], Iterable[Index]]) -> None:
@@ -61,7 +74,8 @@ def share_classes(indexes: Sequence[Index], training: Callable[[], Iterable[Inde
 
     Names are numbered first over the `training` shards, so that the parts of a set agree when they are opened apart.
     """
-    classes, numbers = _numbering(_texts(indexes), lambda: _texts(training()))
+    first = _texts(training()) if _are_names(_texts(indexes)) else set()
+    classes, numbers = _numbering(_texts(indexes), first)
     lost, example = 0, ""
     for index in indexes:
         texts, own = index.classes["class"], index.labels["class"]
@@ -69,6 +83,7 @@ def share_classes(indexes: Sequence[Index], training: Callable[[], Iterable[Inde
         if len(unusable := own[(own != NO_LABEL) & (labels == NO_LABEL)]):
             lost, example = lost + len(unusable), example or f"{texts[unusable[0]][:40]!r} in {index.file.name}"
         index.classes, index.labels = {"class": classes} if classes else {}, {"class": labels}
+        index.follows_training = bool(first)
     if lost:
         message = "%d sample(s) have no label, since their .cls is no class number or name like the others': %s."
         logging.getLogger("streamvid").warning(message, lost, example)

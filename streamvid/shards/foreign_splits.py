@@ -1,4 +1,4 @@
-"""The splits of other programs' shards: from Energon's split file, or else from the shards' paths."""
+"""The splits of other programs' shards: from Energon's split file, or else from their paths and samples."""
 
 import contextlib
 import functools
@@ -124,12 +124,20 @@ def _by_series(unnamed: dict[Index, Parts]) -> dict[Index, str]:
     return names if 1 < len(classes) <= MAX_SPLITS and not are_classes else dict.fromkeys(unnamed, "train")
 
 
+def _stated(indexes: Sequence[Index]) -> dict[bytes, str]:
+    """The split that each text in the samples' JSON stands for. Texts that are none say nothing, unless others are."""
+    found = {text: text.decode(errors="surrogatepass") for i in indexes for text in set(i.splits[0].tolist()) if text}
+    are_splits = any(map(_NAMES.exactly, found.values()))
+    return {text: _NAMES.exactly(name) or name.lower() for text, name in found.items() if are_splits}
+
+
 def assign(indexes: Sequence[Index]) -> None:
     """Give each sample a split. Beside shards that are named `train`, no other shard is taken for training."""
     paths, files = [_telling_parts(index.file) for index in indexes], SplitFiles()
     named = _without_doubtful(paths, list(map(_Paths(paths).named, paths)))
     training = list({path[:-1]: path for path, split in zip(paths, named, strict=True) if split == "train"}.values())
     splits, unclear, unnamed = dict[Index, list[str]](), {}, {}
+    stated, overruled = _stated(indexes), []
     for index, path, split in zip(indexes, paths, named, strict=True):
         if (listed := files.splits_of(index)) is not None:
             splits[index] = listed
@@ -138,9 +146,17 @@ def assign(indexes: Sequence[Index]) -> None:
         else:
             if split is None:
                 unclear[split := _own_name(path, training[:100])] = index.file.name
-            splits[index] = [split] * len(index)
+            # What is held out stays so, whether the shard's name says it or the sample.
+            splits[index] = [
+                stated.get(text, split) if split == "train" else split for text in index.splits[0].tolist()
+            ]
+            overruled += [index.file.name] * (set(splits[index]) != {split})
     for index, split in _by_series(unnamed).items():
-        splits[index] = [_sample_split(source, split) for source in index.sources]
+        said = zip(index.splits[0].tolist(), index.sources, strict=True)
+        splits[index] = [stated.get(text) or _sample_split(source, split) for text, source in said]
+    if overruled:
+        message = "%d training shard(s), such as %s, hold samples whose JSON gives another split. They have that one."
+        logging.getLogger("streamvid").warning(message, len(overruled), overruled[0])
     for split, name in unclear.items():
         logging.getLogger("streamvid").warning("%s lies beside training shards, and has the split %r.", name, split)
     settled = iter(SplitNames.settle([split for own in splits.values() for split in own]))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from streamvid.errors import ShardError
 from streamvid.labels.folder import is_video
 from streamvid.shards import members
-from streamvid.shards.foreign_labels import class_text
+from streamvid.shards.foreign_labels import class_text, said_in_json
 from streamvid.shards.format import MAX_RECORD_BYTES, Extent
 from streamvid.storage.files import StoredFile
 from streamvid.storage.window import Window
@@ -22,7 +22,8 @@ _MAX_LINKS = 8  # In a chain.
 class Member(NamedTuple):
     name: str
     extent: Extent  # Its checksum is known only for fields that are read.
-    label: str
+    label: str | None  # None where a `.json` has a target that is no class.
+    split: str = ""
 
 
 class _Headers(Window):
@@ -44,6 +45,8 @@ def _member(window: Window, name: str, field: str, content: tarfile.TarInfo) -> 
     window.seek(content.offset_data)
     data = window.read(content.size) if is_read(field, content.size) else b""
     extent = Extent(content.offset_data, content.size, zlib.crc32(data))
+    if field.endswith("json"):
+        return Member(name, extent, *said_in_json(data))
     return Member(name, extent, class_text(data) if field.endswith("cls") else "")
 
 

@@ -71,6 +71,7 @@ class Index:
     metadata: fmt.Extent | None = None
     extends: tuple[str, ...] = ()  # In a shard that was added to a set: the ids that the set had before.
     made_splits: tuple[str, ...] = ()  # Those that `pack` chose itself. Format 1 does not say.
+    follows_training: bool = False  # Without a stamp: whether training videos were found to number the classes by.
 
     def __len__(self) -> int:
         return len(self.sources)

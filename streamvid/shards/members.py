@@ -47,7 +47,11 @@ class Sample(NamedTuple, Generic[Value]):
 
     @property
     def label_field(self) -> str | None:
-        return next((field for field in (f"{_middle(self.video)}cls", "cls") if field in self.fields), None)
+        return self.field_of("cls")
+
+    def field_of(self, ending: str) -> str | None:
+        """The field of this kind that is about the video."""
+        return next((field for field in (_middle(self.video) + ending, ending) if field in self.fields), None)
 
 
 def split_name(name: str) -> tuple[str, str] | None:

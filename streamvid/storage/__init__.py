@@ -4,6 +4,17 @@ from streamvid.errors import StorageError
 from streamvid.storage.files import Storage, StoredFile, file_version
 from streamvid.storage.locking import Lock
 from streamvid.storage.patterns import Patterns, expand
+from streamvid.storage.replacing import replacing
 from streamvid.storage.retrying import RefusedError
 
-__all__ = ["Lock", "Patterns", "RefusedError", "Storage", "StorageError", "StoredFile", "expand", "file_version"]
+__all__ = [
+    "Lock",
+    "Patterns",
+    "RefusedError",
+    "Storage",
+    "StorageError",
+    "StoredFile",
+    "expand",
+    "file_version",
+    "replacing",
+]

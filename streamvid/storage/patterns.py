@@ -138,9 +138,14 @@ def _shards_among(files: list[Name], folder: str, has_videos: Callable[[], bool]
 
 def _local(name: str, has_videos: Callable[[str], bool]) -> list[Name]:
     if os.path.isdir(name):  # noqa: PTH112
-        pattern = str(Path(glob.escape(name), "*.t*"))
-        files = _found(glob.glob(pattern), pattern)  # noqa: PTH207
-        return _shards_among(files, name, lambda: has_videos(name)) or [Name(name)]
+        for below in "", "**":  # Those further down count only where there is nothing else.
+            pattern = str(Path(glob.escape(name), below, "*.t*"))
+            files = _found(glob.glob(pattern, recursive=True), pattern)  # noqa: PTH207
+            if shards := _shards_among(files, name, lambda: has_videos(name)):
+                return shards
+            if has_videos(name):
+                break
+        return [Name(name)]
     folder, rest = _literal_start(name)
     if os.path.lexists(name) or not _GLOB.search(rest):
         return [Name(name)]

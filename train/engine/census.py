@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 import streamvid as sv
 from streamvid.cli import printable
@@ -65,3 +66,31 @@ def summary(data: sv.Dataset) -> str:
         if absent[label]:
             parts.append(f"No training video: {some(absent[label])}.")
     return printable(" ".join(parts + _left_out(data)))
+
+
+def seen_rows(data: sv.Dataset, trained_on: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The rows whose video, or the file that it was made from, has one of these content ids."""
+    return np.flatnonzero(np.isin(data.contents, trained_on).any(1))
+
+
+def overlap(data: sv.Dataset, seen: NDArray[np.int64], trained_on: NDArray[np.int64], *, same_set: bool = False) -> str:
+    """A message about these rows of a held-out split, with the remedies that fit its kind of data.
+
+    `same_set` says that the training videos come from the same shards.
+    """
+    is_cut = data.rows.spans is not None or not np.isin(data.contents[seen, 0], trained_on).all()
+    is_made = any(data.split in index.made_splits for index in data.rows.videos.indexes)
+    remedies = [
+        "Spans, cuts and resized copies of a recording count as one video, so give each recording one split."
+        if is_cut
+        else "Copies count as one video under any name, so keep each in one split."
+    ]
+    if is_made and not same_set:
+        remedies.append(
+            "Since pack made this split, use the shards that were trained from, or pack with --keep-splits set to them."
+        )
+    return printable(
+        f"{len(seen):,} of the {len(data):,} videos of the split {data.split} ({len(seen) / len(data):.1%}) "
+        f"{'are also training videos' if same_set else 'were trained on'}, "
+        f"such as {data.location(seen[0]).source}, so its score is too high. {' '.join(remedies)}"
+    )

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 import streamvid as sv
-from train.engine.files import replacing
+from streamvid.storage import replacing
 from train.engine.run_folder import RunFolder
 from train.models.classifier import Classifier
 from train.recipes import Recipe, presets_of

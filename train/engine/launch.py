@@ -235,6 +235,10 @@ def launch(options: argparse.Namespace) -> None:
             f"Writing to {folder.path}."
         )
         ranks.say(census.summary(data))
+        if ranks.is_first and val is not None:
+            trained_on = data.contents if start.trained_on is None else start.trained_on.numpy()
+            if len(seen := census.seen_rows(val.dataset, trained_on)):
+                ranks.say(f"Warning: {census.overlap(val.dataset, seen, trained_on, same_set=True)}")
         if device.type == "cpu" and recipe.preset in ("paper", "full"):
             ranks.say(
                 f"This run is on the CPU, where the {recipe.preset} preset can take days. --preset small suits a CPU."

@@ -23,10 +23,9 @@ from tqdm import tqdm
 
 import streamvid as sv
 from streamvid.scores import video_key
-from streamvid.storage import Lock
+from streamvid.storage import Lock, replacing
 from train.engine import ranks as job
 from train.engine.checkpoint import Checkpoint
-from train.engine.files import replacing
 from train.options import hop_of, open_dataset, windows_of
 from train.recipes import Recipe, TestView, finetune
 from train.scoring import bad_videos

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from train.engine.files import replacing
+from streamvid.storage import replacing
 
 
 def save_figure(figure: Any, path: Path, mark: str) -> None:

@@ -24,14 +24,10 @@ MAX_OVERLAP = 0.05
 def _overlap(ensemble: Ensemble, data: sv.Dataset, options: argparse.Namespace) -> dict[str, Any]:
     """How many of the videos a checkpoint trained on. None where a checkpoint does not know, and none is found."""
     known = [saved.trained_on.numpy() for saved in ensemble.checkpoints if saved.trained_on is not None]
-    seen = np.flatnonzero(np.isin(data.contents, np.concatenate(known)).any(1)) if known else np.zeros(0, int)
+    trained_on = np.concatenate([np.zeros(0, np.int64), *known])
+    seen = census.seen_rows(data, trained_on) if known else trained_on
     if options.split not in ("train", "all") and len(seen) > MAX_OVERLAP * len(data) and not options.allow_overlap:
-        raise sv.InputError(
-            f"{len(seen):,} of the {len(data):,} videos of the split {options.split} ({len(seen) / len(data):.1%}) "
-            f"were trained on, such as {data.location(seen[0]).source}, so its score would be too high. Spans and "
-            "cuts that share a recording count as one video, so give each recording one split. Or test on the shards "
-            "that were trained from, or pack with --keep-splits set to them. --allow-overlap scores it anyway."
-        )
+        raise sv.InputError(f"{census.overlap(data, seen, trained_on)} --allow-overlap scores it anyway.")
     if not len(seen) and len(known) < len(ensemble.checkpoints):
         return {"overlap_videos": None, "overlap": None}
     return {"overlap_videos": len(seen), "overlap": len(seen) / len(data)}

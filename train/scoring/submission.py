@@ -10,8 +10,8 @@ from typing import Any
 from torch import Tensor
 
 import streamvid as sv
+from streamvid.storage import replacing
 from train.engine.checkpoint import Checkpoint
-from train.engine.files import replacing
 from train.scoring.epic import NEWER, OLDER
 
 _ACTIONS = 100  # The server wants exactly this many. Without them it would form the product itself, with no prior.
