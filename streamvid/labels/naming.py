@@ -59,9 +59,9 @@ def could_name_a_split(name: str) -> bool:
 
 
 def mistyped_split(name: str) -> str | None:
-    """The split word that a name misses by a slip of the hand, as `tset` does."""
+    """The split whose word a name misses by a slip of the hand, as `tset` does."""
     near = [word for word in _WORDS if word[0] == name[:1] and abs(len(word) - len(name)) <= 1 and len(name) > 2]
-    return next(iter(difflib.get_close_matches(name, near, 1, 0.66)), None)
+    return next((_WORDS[word] for word in difflib.get_close_matches(name, near, 1, 0.66)), None)
 
 
 def folded(name: str) -> str:

@@ -56,7 +56,7 @@ def _scan(file: StoredFile) -> dict[str, Any]:
 
 
 def index_shard(file: StoredFile) -> Index:
-    """The index of any WebDataset shard, with the splits that samples state. It is cached, so a shard is walked once."""
+    """The index of any WebDataset shard, with its samples' own splits. It is cached, so a shard is walked once."""
     kept = file.storage.pieces.made(file.cache_key("foreign index", _LAYOUT), lambda: json.dumps(_scan(file)).encode())
     columns = json.loads(kept)
     numbers = {text: number for number, text in enumerate(sorted(set(columns["cls"]) - {""}))}

@@ -59,7 +59,7 @@ def index_files(paths: list[str], storage: Storage) -> Index:
 
 def _neighbours(root: Path, videos: list[str]) -> list[str]:
     """A video from each other folder at the depths of these, so that any choice of files has the same class numbers."""
-    folders, found = set(map(folder_of, videos)), []
+    folders, found = set(map(folder_of, videos)), list[Path]()
     for depth in set(map(len, folders)) & set(range(1, _MAX_DEPTH + 1)):
         for other in root.glob("[!.]*/" * depth):
             if other.relative_to(root).parts not in folders:

@@ -71,7 +71,7 @@ def test_a_run_can_train_on_val_too_and_is_then_not_tested_on_it(shards, data, s
 
 
 def test_the_classes_and_what_is_left_out_are_named(shards, data, backbone, tmp_path):
-    rows = ["a,train", "a,train", "b,train", "c,trian", "c,test", "a,test"]
+    rows = ["a,train", "a,train", "b,train", "c,extra", "c,test", "a,test"]
 
     def listed(rows):
         lines = (f"{path},{row},x\n" for path, row in zip(data.column("path"), rows, strict=False))
@@ -81,7 +81,7 @@ def test_the_classes_and_what_is_left_out_are_named(shards, data, backbone, tmp_
     options = ["--recipe", "finetune", "--backbone", backbone, "--max-steps", 1, "--out", tmp_path / "run"]
     assert "only one class, 'a'" in fails(run.main, *listed(rows[:2] + rows[3:]), *options)
     assert (
-        "Training videos by class: a (2), b (1). No training video: c. Not used in this run: test (2), trian (1). "
+        "Training videos by class: a (2), b (1). No training video: c. Not used in this run: test (2), extra (1). "
         "Columns taken as fields, not as labels: activity.\n"
     ) in succeeds(run.main, *listed(rows), *options)
     assert "no training video (class): c\n" in succeeds(evaluate.main, tmp_path / "run", *listed(rows))
