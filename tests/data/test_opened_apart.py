@@ -119,7 +119,7 @@ def test_what_a_spreadsheet_leaves_is_no_class_and_a_slip_no_split(lay, listed):
     lay("v/a v/b v/c v/d")
     data = sv.Dataset("v").annotate(listed("a.mp4,#N/A\nb.mp4,NA\nc.mp4,#NAME?\nd.mp4,#tag\nTotal,4\n"))
     assert data.classes == ["#tag", "NA"] and names(data) == [None, "NA", None, "#tag"]
-    with pytest.raises(sv.InputError, match="row 3.*'tset' looks like 'test'"):
+    with pytest.raises(sv.InputError, match=r"row 3.*'tset' looks like 'test'"):
         data.annotate(listed("a.mp4,train\nb.mp4,tset\n", header="path,split"))
     assert data.annotate(listed("a.mp4,base\nb.mp4,novel\n", header="path,split")).splits == {"base": 1, "novel": 1}
 
