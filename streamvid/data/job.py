@@ -17,7 +17,7 @@ from streamvid.video.render import PlaneCrop, Renderer
 
 MAX_SAMPLE_BYTES = 1 << 33
 
-Painter = Callable[[av.VideoFrame, dict[View | None, list[int]]], None]
+Draw = Callable[[av.VideoFrame, NDArray[np.uint8]], None]
 
 
 class Take(NamedTuple):
@@ -29,12 +29,16 @@ class Take(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self.numbers), 3, *self.view.size
+        return len(self.numbers), 3, self.view.height, self.view.width
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape)
 
 
-def require_small_enough(takes: Sequence[Take]) -> None:
-    if (size := sum(math.prod(take.shape) for take in takes)) > MAX_SAMPLE_BYTES:
-        raise InputError(f"its frames would take {size >> 30} GiB; the limit is {MAX_SAMPLE_BYTES >> 30} a sample")
+def require_small_enough(nbytes: int) -> None:
+    if nbytes > MAX_SAMPLE_BYTES:
+        raise InputError(f"its frames would take {nbytes >> 30} GiB; the limit is {MAX_SAMPLE_BYTES >> 30} a sample")
 
 
 class Job:
@@ -57,23 +61,19 @@ class Job:
         self.shapes: dict[str, tuple[int, ...]] = {}
         self._renderers: dict[View, Renderer] = {}
         self._canvases: dict[tuple[str, View], int] = {}  # A number for each of each kind's.
-        # By frame, canvas, and the view that is cut from it or None for all of it: the slots that show it.
-        self._wanted = wanted = defaultdict[int, dict[int, dict[View | None, list[int]]]](dict)
+        # By frame, where it is shown: the canvas, the rows and columns of that or None for all of it, and the slot.
+        self._wanted: defaultdict[int, list[tuple[int, tuple[slice, slice] | None, int]]] = defaultdict(list)
         for kind, some in takes.items():
             count, slots = 0, []
+            pools: dict[tuple[int, View], dict[int, int]] = {}  # The slots of frames, by canvas and view.
             for numbers, view, canvas in some:
                 place = self._canvases.setdefault((kind, canvas), len(self._canvases))
-                cut = None if view == canvas else view
+                cut, pool = None if view == canvas else canvas.place_of(view), pools.setdefault((place, view), {})
                 for number in numbers.tolist():
-                    if place not in (canvases := wanted[number]):
-                        canvases[place] = {cut: [count]}
-                    elif (own := canvases[place].setdefault(cut, [])) and pooled:
-                        slots.append(own[0])
-                        continue
-                    else:
-                        own.append(count)
-                    slots.append(count)
-                    count += 1
+                    slots.append(slot := pool.setdefault(number, count) if pooled else count)
+                    if slot == count:
+                        self._wanted[number].append((place, cut, slot))
+                        count += 1
             self.shapes[kind] = count, *some[0].shape[1:]
             if pooled:
                 self.slots[kind] = np.reshape(slots, (len(some), -1))
@@ -93,20 +93,9 @@ class Job:
         self.video.prefetch(self._selection.byte_ranges())
         return self
 
-    def _painter(self, canvas: View, out: NDArray[np.uint8]) -> Painter:
+    def _painter(self, canvas: View, out: NDArray[np.uint8]) -> tuple[Draw, View, NDArray[np.uint8]]:
         renderer = self._renderer(canvas)
-        draw = renderer.draw_planes if out.ndim == 2 else renderer.draw
-
-        def paint(frame: av.VideoFrame, cuts: dict[View | None, list[int]]) -> None:
-            pixels = out[cuts[None][0]] if None in cuts else np.empty((3, *canvas.size), np.uint8)
-            draw(frame, pixels)
-            for view, slots in cuts.items():
-                if view is not None:
-                    out[slots[0]] = pixels[:, *canvas.place_of(view)]
-                for slot in slots[1:]:
-                    out[slot] = out[slots[0]]
-
-        return paint
+        return renderer.draw_planes if out.ndim == 2 else renderer.draw, canvas, out
 
     def fill(self, outs: Mapping[str, NDArray[np.uint8]], gpu: int | None = None) -> bool:
         """Decode each kind into RGB of its shape, or into one row of YUV planes a frame. Returns whether that is done.
@@ -119,8 +108,16 @@ class Job:
         try:
             for number, frame in frames:
                 left -= 1
-                for place, cuts in self._wanted[number].items():
-                    painters[place](frame, cuts)
+                drawn: dict[int, NDArray[np.uint8]] = {}
+                for place, cut, slot in self._wanted[number]:
+                    draw, canvas, out = painters[place]
+                    if cut is None and place in drawn:
+                        out[slot] = drawn[place]
+                    elif place not in drawn:
+                        drawn[place] = out[slot] if cut is None else np.empty((3, *canvas.size), np.uint8)
+                        draw(frame, drawn[place])
+                    if cut is not None:
+                        out[slot] = drawn[place][:, *cut]
         except av.FFmpegError as error:
             raise blame(error, "its frames cannot be converted to RGB") from None
         return not left

@@ -105,7 +105,7 @@ class Video:
         view = View.whole(table.upright_size, size, table.upright_aspect)
         take = Take(self._numbers(numbers), view, view)
         with naming(self._location):
-            require_small_enough([take])
+            require_small_enough(take.nbytes)
             pixels = np.empty(take.shape, np.uint8)
             file = self._file.opened_again(self._location)
             Job(file, table, {"": [take]}, tone_map=self._data.tone_map).prefetched().fill({"": pixels})

@@ -94,7 +94,7 @@ class Decoder:
     def open(self, run: list[Item]) -> list[Work]:
         """Choose the frames and views of some samples of one video."""
         video, table = open_recent(run[0].location)
-        by_form = defaultdict[object, tuple[list[Item], list[Item], list[Clip]]](lambda: ([], [], []))
+        by_form: dict[object, tuple[list[Item], list[Item], list[Clip]]] = {}
         for item in run:
             clips = self.framing.clips(
                 table.seconds[item.span],
@@ -104,11 +104,11 @@ class Decoder:
                 shuffle=self.shuffle,
                 first_frame=item.span.start,
             )
-            asked, items, alike = by_form[clips[0].form]
+            asked, items, alike = by_form.setdefault(clips[0].form, ([], [], []))
             asked.append(item)
             alike += clips
             for view, clip in enumerate(clips):
-                numbers = next(clip.takes[kind].numbers[layout.sampled] for kind, layout in clip.layouts.items())
+                numbers = clip.sampled
                 found = view, numbers, table.seconds[numbers], clip.choice.mask, clip.views
                 what = item.row, item.epoch, item.sample, item.key, item.location, item.span, item.valid, item.step
                 items.append(Item(*what, False, *found))

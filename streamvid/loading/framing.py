@@ -1,9 +1,8 @@
 """What decoding must know of a loader's sampler, transforms and outputs: from a sample to its clips."""
 
-import math
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +22,12 @@ class Clip(NamedTuple):
     views: dict[str, View]
     layouts: dict[str, Layout]
     takes: dict[str, Take]
+
+    @property
+    def sampled(self) -> NDArray[np.int64]:
+        """The numbers of the sampled frames, without their neighbours."""
+        kind, layout = next(iter(self.layouts.items()))
+        return self.takes[kind].numbers[layout.sampled]
 
     @property
     def form(self) -> object:
@@ -54,6 +59,18 @@ class Framing:
     def views(self) -> int:
         return len(self.samplers) * self.copies
 
+    def _crops(self, whole: View, key: tuple[int, int, int]) -> Iterator[View]:
+        """What the steps leave of the whole frame, for each view in turn."""
+        placed: dict[tuple[int, int], View] = {}  # By step, and view so far.
+        for number in range(self.views):
+            view = whole
+            for place, (purpose, step, later) in enumerate(self.steps):
+                own = number // later
+                if (place, own) not in placed:
+                    placed[place, own] = step.placed(view, generator(*key, purpose, own), own)
+                view = placed[place, own]
+            yield view
+
     def clips(
         self,
         seconds: NDArray[np.float64],
@@ -65,30 +82,24 @@ class Framing:
         first_frame: int = 0,
     ) -> list[Clip]:
         """The views of a span whose frames are shown at `seconds`. `key` is (seed, epoch, sample)."""
-        whole, clips = View.whole(stored, self.size, aspect), list[Clip]()
-        placed = defaultdict[int, dict[int, View]](dict)  # By step, and view so far.
+        whole = View.whole(stored, self.size, aspect)
+        crops, clips, size = self._crops(whole, key), [], 0
         for time, sampler in enumerate(self.samplers):
             choice = sampler.choose(seconds, generator(*key, "frames", time) if shuffle else None)
-            held = {kind: choice.held(near) for kind, near in self.neighbours.items()}
-            layouts, alike = {kind: layout for kind, (layout, _) in held.items()}, []
-            for number in range(time * self.copies, (time + 1) * self.copies):
-                view = whole
-                for place, (purpose, step, later) in enumerate(self.steps):
-                    if (own := number // later) not in placed[place]:
-                        placed[place][own] = step.placed(view, generator(*key, purpose, own), own)
-                    view = placed[place][own]
-                views = {CROPPED: view, UNCROPPED: whole}
-                takes = {
-                    kind: Take(own + first_frame if first_frame else own, views[kind], views[kind])
-                    for kind, (_, own) in held.items()
-                }
+            layouts, numbers, alike = {}, {}, []
+            for kind, near in self.neighbours.items():
+                layouts[kind], own = choice.held(near)
+                numbers[kind] = own + first_frame if first_frame else own
+            for crop in islice(crops, self.copies):
+                views = {CROPPED: crop, UNCROPPED: whole}
+                takes = {kind: Take(own, views[kind], views[kind]) for kind, own in numbers.items()}
                 alike.append(Clip(choice, views, layouts, takes))
             clips += _with_canvases(alike) if len(alike) > 1 else alike
-            require_small_enough([take for clip in clips for take in clip.takes.values()])
+            require_small_enough(size := size + bytes_of(alike))
         if len(clips) > 1 and len({clip.form for clip in clips}) > 1:
             raise InputError("its views differ in size or length")
         return clips
 
 
 def bytes_of(clips: list[Clip]) -> int:
-    return sum(math.prod(take.shape) for clip in clips for take in clip.takes.values())
+    return sum(take.nbytes for clip in clips for take in clip.takes.values())

@@ -10,6 +10,9 @@ PLACEHOLDER_BYTES = 19  # FFmpeg takes a packet up to this size for the stand-in
 _START_CODE = re.compile(rb"\x00\x00\x01")
 _HEVC_LEAVES = (0, 2, 4, 6, 8)  # TRAIL_N, TSA_N, STSA_N, RADL_N and RASL_N.
 _HEVC_NOTES = (35, 38, 39, 40)  # Delimiters, filler and SEI.
+_VP9_KEYFRAMES = tuple(
+    bytes([0x82 | bits]) + b"\x49\x83\x42" for bits in (0, 1, 16, 17, 32, 33)
+)  # Shown, to profile 2.
 
 
 class Unit(NamedTuple):
@@ -37,7 +40,7 @@ class Splitter:
         self._codec, self._extradata, self._count = codec, extradata, 0
         self.parameters_change = False  # H.264 or HEVC: a packet holds a parameter set that the extradata lacks.
         self.headers_change = False  # MPEG-4: an I-frame has other headers than the first.
-        # An MPEG-4 I-frame depends on nothing but headers. These are the packets of those that repeat the first's.
+        # Packets that depend on nothing before them: VP9's keyframes, and MPEG-4's that repeat the first headers.
         self.fresh_starts: set[int] = set()
         self._first_headers = b""
         # The configuration records of H.264 and HEVC give the size of each NAL unit's length. Annex B has none.
@@ -51,6 +54,8 @@ class Splitter:
         self._count += 1
         if self._codec == "mpeg4":
             return self._mpeg4_unit(offset, packet)
+        if self._codec == "vp9" and packet.startswith(_VP9_KEYFRAMES):
+            self.fresh_starts.add(self._count - 1)
         return Unit(offset, len(packet), self._codec in ("h264", "hevc") and self._is_leaf(packet))
 
     def _is_leaf(self, packet: bytes) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple, cast
@@ -15,6 +16,7 @@ MAX_PIXELS = 8192 * 8192
 MAX_PACKETS = 5_000_000
 # What FFmpeg reports when the machine, and not the video, is at fault.
 _MACHINE_FAULTS = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+_AMPLE_BYTES = 1 << 28  # For the index of any video within the limits.
 # Playlist formats are left out: they would make FFmpeg open other files and URLs.
 _FORMATS = (
     "mov,avi,matroska,mpegts,mpeg,flv,ogg,asf,mxf,nut,dv,ivf,rm,h264,hevc,obu,m4v,mpegvideo,yuv4mpegpipe,gif,apng"
@@ -22,6 +24,8 @@ _FORMATS = (
 # PyAV 18 fails on a title that is not UTF-8 unless told otherwise. PyAV 19 does not, and has no such argument.
 ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _STILLS = "jpeg_pipe,png_pipe,mjpeg"
+_UNPROBED = {"skip_frame": "all", "probesize": "32", "fflags": "+noparse+nofillin"}
+_SCAN_READ_BYTES = 1 << 18
 # How a decoder covers up damage depends on what it decoded before. With these options it reports the damage instead.
 STRICT = {"err_detect": "explode", "bug": "0"}
 
@@ -32,8 +36,11 @@ def configure(decoder: av.VideoCodecContext, **options: str) -> None:
     decoder.options = {"max_pixels": str(MAX_PIXELS), **options}
 
 
+_codec_named = functools.cache(av.Codec)  # FFmpeg goes through all of its codecs to find one.
+
+
 def new_decoder(codec: str, **options: str) -> av.VideoCodecContext:
-    decoder = cast(av.VideoCodecContext, av.CodecContext.create(codec, "r"))
+    decoder = cast(av.VideoCodecContext, av.CodecContext.create(_codec_named(codec)))
     configure(decoder, **options)
     return decoder
 
@@ -61,15 +68,29 @@ class _Nameless:
         self.read, self.seek, self.tell = file.read, file.seek, file.tell
 
 
-def _open(file: BinaryIO, **options: str) -> av.container.InputContainer:
+@contextlib.contextmanager
+def demuxing() -> Iterator[None]:
+    """A demuxer reports an absurd size in a file as a lack of memory. Where memory is there, the file is at fault."""
+    try:
+        yield
+    except av.error.MemoryError as error:
+        try:
+            np.empty(_AMPLE_BYTES, np.uint8)
+        except MemoryError:
+            raise error from None
+        raise VideoError("it is damaged, and its container states an absurd size") from None
+
+
+def _open(file: BinaryIO, read_bytes: int = 1 << 15, **options: str) -> av.container.InputContainer:
     file.seek(0)
     options["format_whitelist"] = f"{_FORMATS},{_STILLS}"
-    return av.open(_Nameless(file), "r", options=options, **ANY_METADATA)
+    with demuxing():
+        return av.open(_Nameless(file), "r", options=options, buffer_size=read_bytes, **ANY_METADATA)
 
 
 def _open_with_limit(file: BinaryIO, *, probe: bool) -> av.container.InputContainer:
     if not probe:
-        container = _open(file, max_pixels=str(MAX_PIXELS), skip_frame="all", probesize="32")
+        container = _open(file, _SCAN_READ_BYTES, max_pixels=str(MAX_PIXELS), **_UNPROBED)
         if len(container.streams.video) == 1:  # Of several, the probe picks the main one.
             return container
         container.close()
@@ -100,8 +121,8 @@ def blame(error: av.FFmpegError, cause: str) -> Exception:
 def open_video(file: BinaryIO, *, probe: bool = True) -> Iterator[av.VideoStream]:
     """The main video stream of a seekable file. FFmpeg's errors inside the block become VideoError.
 
-    Those for which the machine is at fault, such as a lack of memory, become OSError. Without `probe`, no picture is
-    decoded on the way, so the stream may lack what only a picture tells.
+    Those for which the machine is at fault, such as a lack of memory, become OSError. Without `probe`, FFmpeg looks
+    into no packet, so the stream and its packets have only what the container says.
     """
     if not file.seek(0, 2):
         raise VideoError("the file is empty")

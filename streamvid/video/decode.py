@@ -5,13 +5,14 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 import av
+import numpy as np
 
 from streamvid.errors import VideoError
 from streamvid.video import nvdec
-from streamvid.video.container import STRICT, configure, decode_or_skip, open_video, packet_of
+from streamvid.video.container import STRICT, configure, decode_or_skip, new_decoder, open_video, packet_of
 from streamvid.video.sequence import Playback, warn_once
 from streamvid.video.table import NO_ENTRY, FrameTable, kind_of
 
@@ -30,20 +31,25 @@ class _Run:
 
     first: int
     last: int
+    first_frame: int  # The number of the frame that `first` is the entry to.
     frames: dict[int, int]
 
 
 def _runs(table: FrameTable, numbers: list[int]) -> list[_Run]:
     runs: list[_Run] = []
     if len(table.entry_packets):
-        starts = table.entry_packets[table.entry_frames.searchsorted(numbers, "right") - 1].tolist()
-        for number, start, packet in zip(numbers, starts, table.frame_packets[numbers].tolist(), strict=True):
+        rising = np.array(numbers, np.int64)
+        entries = table.entry_frames.searchsorted(rising, "right") - 1
+        starts, packets = table.entry_packets[entries].tolist(), table.frame_packets[rising].tolist()
+        for number, entry, start, packet in zip(numbers, entries.tolist(), starts, packets, strict=True):
             if start == NO_ENTRY:
                 continue
             if not runs or not runs[-1].first <= start <= runs[-1].last + 1:
-                runs.append(_Run(start, packet, {}))
-            runs[-1].last = max(runs[-1].last, packet)
-            runs[-1].frames[packet] = number
+                runs.append(_Run(start, packet, table.entry_frames.item(entry), {}))
+            run = runs[-1]
+            run.frames[packet] = number
+            if packet > run.last:
+                run.last = packet
     return runs
 
 
@@ -76,10 +82,7 @@ def _packets(file: BinaryIO, table: FrameTable, run: _Run) -> Iterator[av.Packet
 
 
 def _new_decoder(table: FrameTable, gpu: int | None) -> av.VideoCodecContext | None:
-    if gpu is None:
-        decoder = cast(av.VideoCodecContext | None, av.CodecContext.create(table.codec, "r"))
-    else:
-        decoder = nvdec.new_decoder(table, gpu)
+    decoder = new_decoder(table.codec) if gpu is None else nvdec.new_decoder(table, gpu)
     if decoder is None:
         return None
     configure(decoder, **STRICT if table.from_headers else {})
@@ -128,13 +131,14 @@ def _watched(
     until all that were decoded before it are out.
     """
     awaited: set[int | None] = set(run.frames)
-    first = table.entry_frames.item((table.entry_packets == run.first).argmax())
-    leading = table.frame_packets[max(first - _MAX_HELD, 0) : first].tolist()  # They lack their references.
+    # These lack their references.
+    leading = set(table.frame_packets[max(run.first_frame - _MAX_HELD, 0) : run.first_frame].tolist())
     inside: list[Any] = []  # The packets whose frames are still to come, rising.
-    held, kind = deque[Any](), table.kind
+    held: deque[Any] = deque()
+    kind = table.kind
     for packet in packets:
-        if packet is not None and packet.pts not in leading:
-            inside.append(packet.pts)
+        if packet is not None and (number := packet.pts) not in leading:
+            inside.append(number)
         for frame in decoder.decode(packet):
             if (number := frame.pts) not in inside:
                 continue

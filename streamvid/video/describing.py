@@ -40,7 +40,7 @@ def described(file: BinaryIO, stream: av.VideoStream, first: av.VideoFrame, **fo
         transfer=int(first.color_trc),
         primaries=int(first.color_primaries),
         siting="" if sited == siting.usual(codec) else sited,
-        field_order=int(decoder.field_order) if first.interlaced_frame else 0,
+        field_order=int(decoder.field_order) if first.interlaced_frame and codec not in REFRESHING else 0,
         coded_bits=0 if codec in REFRESHING else decoder.bits_per_coded_sample,
         crop=container_crop(file, stream, first.width, first.height),
         **found,

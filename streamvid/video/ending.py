@@ -7,6 +7,7 @@ from typing import BinaryIO, cast
 import av
 
 from streamvid.errors import VideoError
+from streamvid.video.container import demuxing
 from streamvid.video.framing import CHAINED, breaks, ends_inside_a_pack, ends_inside_a_page, segment_end
 
 _SLACK_SECONDS = 0.5
@@ -72,15 +73,16 @@ def whole_packets(file: BinaryIO, stream: av.VideoStream) -> Iterator[av.Packet]
             sound.discard = av.stream.Discard.all
     last, count, end_seconds, last_step = None, 0, 0.0, 0.0
     ticks = [float(each.time_base or 0) for each in container.streams] if timed else []
-    for packet in container.demux() if timed else container.demux(stream):
-        if timed and (pts := packet.pts) is not None:
-            tick = ticks[number] if (number := packet.stream_index) < len(ticks) else float(packet.time_base)
-            seconds = (pts + (packet.duration or 0)) * tick
-            if seconds > end_seconds:
-                end_seconds, last_step = seconds, seconds - end_seconds
-        if packet.size and packet.stream_index == index:
-            last, count = packet, count + 1
-            yield packet
+    with demuxing():
+        for packet in container.demux() if timed else container.demux(stream):
+            number = packet.stream_index
+            if timed and (pts := packet.pts) is not None:
+                seconds = (pts + (packet.duration or 0)) * (ticks[number] if number < len(ticks) else packet.time_base)
+                if seconds > end_seconds:
+                    end_seconds, last_step = seconds, seconds - end_seconds
+            if number == index and packet.size:
+                last, count = packet, count + 1
+                yield packet
     end = (last.pos or 0) + last.size if last else 0
     if (
         (last and last.is_corrupt and end + _PACKET_HEADER_BYTES >= file_size)

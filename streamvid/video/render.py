@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamvid._kernels.simd import LANES
 from streamvid.video.colour import UNTAGGED, Converter, Form, form_of, rows_of, top_row
 from streamvid.video.resample import resample, split_channels, triangle_filters, work_memory
-from streamvid.video.table import FrameTable
+from streamvid.video.table import FrameTable, kind_of
 
 
 class OtherPlanes(Exception):
@@ -43,6 +43,16 @@ class _Scaling(NamedTuple):
     work: NDArray[np.float32]
 
 
+class _Way(NamedTuple):
+    """How frames of one kind are drawn."""
+
+    kind: tuple[object, ...]
+    form: Form
+    is_planar: bool  # Whether the resampler reads them as they are.
+    scaling: _Scaling | None  # None if they are copied.
+    direct: bool  # Whether the output can be written as it lies.
+
+
 class Renderer:
     """Draws one video's frames. `box` is (left, top, width, height) in the upright frame's stored pixels.
 
@@ -67,24 +77,31 @@ class Renderer:
             abs(extent) == count and start % 1 == 0 and 0 <= min(start, start + extent) <= length - count
             for (start, extent, count), length in zip((self._x, self._y), table.shown_size, strict=True)
         )
-        self._scalings: dict[tuple[int, int, tuple[int, int]], _Scaling] = {}
+        self._way: _Way | None = None
 
     def draw(self, frame: av.VideoFrame, out: NDArray[np.uint8]) -> None:
         """Fill `out`, a contiguous (3, height, width) array."""
-        table, width, form = self._table, self._x[2], self._converter.form(frame)
-        if form.beyond_ffmpeg:
-            frame = self._converter.as_gbrp(frame, form, self._enough(frame))
-            form = self._converter.form(frame)
-        copy = self._unscaled and frame.width == table.width and frame.height == table.height
-        stored_width = width if copy else max(width, LANES)
-        direct = stored_width == width and not table.orientation.transpose
-        target = out if direct else np.empty((3, self._y[2], stored_width), np.uint8)
-        if copy:
+        way, kind = self._way, kind_of(frame)
+        if way is None or way.kind != kind:
+            if (form := self._converter.form(frame)).beyond_ffmpeg:
+                return self.draw(self._converter.as_gbrp(frame, form, self._enough(frame)), out)
+            way = self._way = self._way_for(frame, form)
+        _, form, is_planar, scaling, direct = way
+        target = out if direct else np.empty((3, self._y[2], max(self._x[2], LANES if scaling else 0)), np.uint8)
+        if scaling is None:
             self._copy(frame, target)
         else:
-            self._scale(frame, form, target)
+            _scale(frame if is_planar else self._converter.reformat(frame, form.planar), scaling, form.matrix, target)
         if not direct:
-            out[:] = target[..., :width].transpose(0, 2, 1) if table.orientation.transpose else target[..., :width]
+            drawn = target[..., : self._x[2]]
+            out[:] = drawn.transpose(0, 2, 1) if self._table.orientation.transpose else drawn
+
+    def _way_for(self, frame: av.VideoFrame, form: Form) -> _Way:
+        table = self._table
+        copy = self._unscaled and frame.width == table.width and frame.height == table.height
+        direct = (copy or self._x[2] >= LANES) and not table.orientation.transpose
+        scaling = None if copy else self._scaling(frame.width, frame.height, form.steps)
+        return _Way(kind_of(frame), form, frame.format.name == form.planar, scaling, direct)
 
     def _enough(self, frame: av.VideoFrame) -> tuple[int, int]:
         """A frame size that costs no sharpness: the output's own scale if its pixels line up, or else twice it."""
@@ -142,25 +159,38 @@ class Renderer:
         split_channels(start, plane.line_size * (1 if down > 0 else -1), across < 0, out)
 
     def _scaling(self, width: int, height: int, steps: tuple[int, int]) -> _Scaling:
-        if (key := (width, height, steps)) not in self._scalings:
-            table, axes, corners = self._table, [], []
-            window = table.crop.window((table.width, table.height), (width, height))
-            for plane_steps in (1, 1), steps:
-                for axis, (start, extent, count) in enumerate((self._x, self._y)):
-                    k, first, length = plane_steps[axis], window[axis], window[axis + 2]
-                    scale, shift = length / table.shown_size[axis], first % k - table.chroma_offsets[axis] * (k - 1)
-                    axes.append(((start * scale + shift) / k, extent * scale / k, count, -(-(first % k + length) // k)))
-                corners.append((window[0] // plane_steps[0], window[1] // plane_steps[1]))
-            self._scalings = {key: _Scaling(tuple(corners), triangle_filters(tuple(axes)), work_memory(window[2]))}
-        return self._scalings[key]
+        table = self._table
+        window = table.crop.window((table.width, table.height), (width, height))
+        corners, filters = _filters((self._x, self._y), window, table.shown_size, steps, table.chroma_offsets)
+        return _Scaling(corners, filters, work_memory(window[2]))
 
-    def _scale(self, frame: av.VideoFrame, form: Form, out: NDArray[np.uint8]) -> None:
-        ((x, y), (u, v)), filters, work = self._scaling(frame.width, frame.height, form.steps)
-        a, b, c = self._converter.reformat(frame, form.planar).planes
-        first, second, third = a.line_size, b.line_size, c.line_size
-        p, q, r = (a.buffer_ptr, b.buffer_ptr, c.buffer_ptr) if first > 0 else map(top_row, (a, b, c))
-        planes = p + y * first + x, first, q + v * second + u, second, r + v * third + u, third
-        resample(planes, *filters, form.matrix, work, out)
+
+@functools.lru_cache(maxsize=16)
+def _filters(
+    box: tuple[tuple[float, float, int], ...],
+    window: tuple[int, int, int, int],
+    shown_size: tuple[int, int],
+    steps: tuple[int, int],
+    chroma_offsets: tuple[float, float],
+) -> tuple[tuple[tuple[int, int], ...], tuple[Any, Any, Any]]:
+    """The corners and filters of a _Scaling, for a box whose axes are measured in `shown_size`."""
+    axes, corners = [], []
+    for plane_steps in (1, 1), steps:
+        for axis, (start, extent, count) in enumerate(box):
+            k, first, length = plane_steps[axis], window[axis], window[axis + 2]
+            scale, shift = length / shown_size[axis], first % k - chroma_offsets[axis] * (k - 1)
+            axes.append(((start * scale + shift) / k, extent * scale / k, count, -(-(first % k + length) // k)))
+        corners.append((window[0] // plane_steps[0], window[1] // plane_steps[1]))
+    return tuple(corners), triangle_filters(tuple(axes))
+
+
+def _scale(frame: av.VideoFrame, scaling: _Scaling, matrix: NDArray[np.float32], out: NDArray[np.uint8]) -> None:
+    ((x, y), (u, v)), filters, work = scaling
+    a, b, c = frame.planes
+    first, second, third = a.line_size, b.line_size, c.line_size
+    p, q, r = (a.buffer_ptr, b.buffer_ptr, c.buffer_ptr) if first > 0 else map(top_row, (a, b, c))
+    planes = p + y * first + x, first, q + v * second + u, second, r + v * third + u, third
+    resample(planes, *filters, matrix, work, out)
 
 
 def load_kernels() -> None:

@@ -19,6 +19,7 @@ _MAX_BYTES = 7 * 8 * MAX_PACKETS + (1 << 22)
 _MAX_ASPECT = 1 << 31
 
 Ints = NDArray[np.int64]
+_INTS = {size: np.dtype(f"<i{size}") for size in (1, 2, 4, 8)}
 ARRAYS = ("pts", "frame_packets", "offsets", "sizes", "droppable", "entry_packets", "entry_frames")
 
 
@@ -32,7 +33,7 @@ def steps_of(values: Ints, before: int = 0) -> Ints:
 
 def _narrowed(values: Ints) -> NDArray[np.signedinteger]:
     reach = int(np.abs(values).max(initial=0))
-    return values.astype(next(f"<i{size}" for size in (1, 2, 4, 8) if reach < 1 << (8 * size - 1)))
+    return values.astype(next(kind for size, kind in _INTS.items() if reach < 1 << (8 * size - 1)))
 
 
 @functools.lru_cache(maxsize=256)
@@ -146,11 +147,11 @@ class FrameTable:
     def from_bytes(cls, data: bytes) -> "FrameTable":
         try:
             text, _, body = zlib.decompressobj().decompress(data, _MAX_BYTES).partition(b"\n")
-            header, start = json.loads(text), 0
+            header, start = json.loads(text.decode()), 0
             for name, (length, itemsize) in zip(ARRAYS, header.pop("arrays"), strict=True):
                 if not 0 <= length <= MAX_PACKETS:
                     raise ValueError
-                header[name] = np.frombuffer(body, f"<i{itemsize:d}", length, start).cumsum(dtype=np.int64)
+                header[name] = np.add.accumulate(np.frombuffer(body, _INTS[itemsize], length, start).astype(np.int64))
                 start += length * itemsize
             header["orientation"], header["crop"] = Orientation(*header["orientation"]), Crop(*header.get("crop", ()))
             table = cls(**header)

@@ -9,6 +9,7 @@ from streamvid.video.headers.packets import Packets, Piece, pieces
 from streamvid.video.table import Ints, steps_of
 
 SLICE, NOTE, PARAMETERS = 1, 2, 3  # What a type of unit may be. Any other type is 0, and proves nothing.
+_CACHED_WORDS = 1 << 16
 _MAX_UNITS = 256  # In a packet.
 _MAX_HELD_BYTES = 1 << 27  # The heads of a video's slices.
 
@@ -55,8 +56,21 @@ def _units(piece: Piece) -> tuple[Ints, Ints, Ints]:
         more = stops < ends
         at, ends, numbers = stops[more], ends[more], numbers[more]
     starts, stops, numbers = map(np.concatenate, zip(*found, strict=True))
-    order = np.argsort(starts, kind="stable")
+    order = starts.argsort(kind="stable")
     return starts[order], stops[order], numbers[order] + piece.first
+
+
+def _has_start_code(piece: Piece, starts: Ints, stops: Ints) -> bool:
+    """Whether a unit holds 0, 0 and then 1 or 2. FFmpeg ends it there, and takes what follows for another."""
+    data = np.frombuffer(piece.data, np.uint8)
+    # Two of the three bytes make a word, and words are searched five times as fast as `bytes.find` would.
+    words = np.frombuffer(piece.data, "<u2", (stops.item(-1) + 1) // 2)
+    blocks = range(0, len(words), _CACHED_WORDS)
+    near = 2 * np.concatenate([at + (words[at : at + _CACHED_WORDS] & 0xFCFF == 0).nonzero()[0] for at in blocks])
+    places = np.concatenate((near - 1, near))
+    places = places[((data[places] | data[places + 1]) == 0) & (data[places + 2] - 1 < 2)]
+    units = starts.searchsorted(places, "right") - 1
+    return bool(((units >= 0) & (places + 3 <= stops[units])).any())
 
 
 def read_slices(file: BinaryIO, packets: Packets, record: bytes, role_of: Ints, width: int) -> Slices:
@@ -64,6 +78,7 @@ def read_slices(file: BinaryIO, packets: Packets, record: bytes, role_of: Ints, 
     heads, owners, first_bytes, held = [], [], np.zeros(len(packets.offsets), np.int64), 0
     for piece in pieces(file, packets):
         starts, stops, numbers = _units(piece)
+        require(not _has_start_code(piece, starts, stops), "a unit holds a start code")
         firsts = np.frombuffer(piece.data, np.uint8)[starts].astype(np.int64)
         roles = role_of[firsts]
         require(roles > 0, "it has a rare type of unit")

@@ -121,8 +121,10 @@ def _demuxed(file: BinaryIO, stream: av.VideoStream, first: av.Packet, rest: Ite
             raise Unproven("the demuxer has more to say than bytes")
         rows += packet.pos, packet.size, packet.dts if is_avi else packet.pts, is_key, packet.is_discard
     require(len(rows) <= 5 * MAX_PACKETS, "it has too many frames")
-    require(None not in rows, "a packet has no place or no time")
-    offsets, sizes, stamps, flagged, hidden = np.array(rows, np.int64).reshape(-1, 5).T
+    try:
+        offsets, sizes, stamps, flagged, hidden = np.fromiter(rows, np.int64, len(rows)).reshape(-1, 5).T
+    except TypeError:
+        raise Unproven("a packet has no place or no time") from None
     # A demuxer passes over damage in silence.
     if is_avi:
         entries = stream.index_entries
@@ -130,8 +132,8 @@ def _demuxed(file: BinaryIO, stream: av.VideoStream, first: av.Packet, rest: Ite
         require(is_whole, "the index lists other packets")
     elif name.startswith("matroska"):
         gaps = Gaps(file, name)
-        gaps.times.extend(np.sort(stamps).tolist())
-        gaps.positions.extend(offsets.tolist())
+        gaps.times.frombytes(np.sort(stamps).tobytes())
+        gaps.positions.frombytes(offsets.tobytes())
         require(not gaps.lost(), "packets are lost")
         # Its positions are those of blocks. A packet that lies otherwise in its block fails the codec's checks.
         offsets = offsets + read_at(file, offsets.item(0), first.size + _MAX_BLOCK_HEADER_BYTES).find(bytes(first))

@@ -52,7 +52,7 @@ def proven_table(file: BinaryIO) -> FrameTable:
         frame = _first_frame(stream, bytes(first))
         pictures = _CODECS[codec](file, stream, packets, bytes(first))
         # A decoder that holds back too few pictures drops some, or shows them out of order.
-        delays = np.argsort(np.argsort(pictures.shown)) - np.arange(len(pictures.shown))
+        delays = pictures.shown.argsort(kind="stable").argsort(kind="stable") - np.arange(len(pictures.shown))
         require(delays <= stream.codec_context.reorder_depth, "it is reordered more deeply than it declares")
 
         is_visible = ~packets.hidden[pictures.shown]
