@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import math
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,11 +20,13 @@ from streamvid.loading.framing import Clip, Framing
 from streamvid.loading.items import Group, Item, Pooled
 from streamvid.ops.yuv import Planes
 from streamvid.shards.recent import open_recent
+from streamvid.video import FrameTable
 from streamvid.video.render import OtherPlanes
-from streamvid.video.sound import read_sound
+from streamvid.video.sound import Listener
 
 FETCHED_AHEAD = 64  # Remote samples that each worker has on their way while it decodes.
 _ALIGNMENT = 64
+_KEPT_OPEN_FRAMES = 10_000  # A video this long stays open for its sound, for as long as its table is kept.
 
 
 class Work(NamedTuple):
@@ -82,6 +85,7 @@ class Decoder:
         self._refused: set[tuple[str, str]] = set()  # The codecs and pixel formats that NVDEC has left to the CPU.
         self._threads: ThreadPoolExecutor | None = None
         self._fetching: dict[object, Future[list[Work]]] = {}
+        self._listeners = weakref.WeakKeyDictionary[FrameTable, Listener]()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, field.name) for field in dataclasses.fields(self))
@@ -234,9 +238,15 @@ class Decoder:
             self._listen(work)
 
     def _listen(self, work: Work) -> None:
-        table = work.job.table
-        read = functools.cache(functools.partial(read_sound, work.job.video, seconds=table.duration_seconds))
+        table, video = work.job.table, work.job.video
+        listener = self._listeners.get(table) or Listener(video, table.duration_seconds)
+        read = functools.cache(listener.read)
         for item, clip in zip(work.items, work.clips, strict=True):
             end = table.start_of(len(table) if item.span.stop is None else item.span.stop)
             times = clip.choice.covered(end, self.framing.samplers[0].fps)
             item.sounds = {rate: read(*times, rate, end=end) for rate in self.framing.sample_rates}
+        if len(table) < _KEPT_OPEN_FRAMES:
+            listener.close()
+        else:
+            self._listeners[table] = listener
+            video.hold([])

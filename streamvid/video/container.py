@@ -24,7 +24,7 @@ _FORMATS = (
 # PyAV 18 fails on a title that is not UTF-8 unless told otherwise. PyAV 19 does not, and has no such argument.
 ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _STILLS = "jpeg_pipe,png_pipe,mjpeg"
-_UNPROBED = {"skip_frame": "all", "probesize": "32", "fflags": "+noparse+nofillin"}
+_UNPROBED = {"codec_whitelist": "none", "probesize": "32", "fflags": "+noparse+nofillin"}
 _SCAN_READ_BYTES = 1 << 18
 # How a decoder covers up damage depends on what it decoded before. With these options it reports the damage instead.
 STRICT = {"err_detect": "explode", "bug": "0"}
@@ -88,7 +88,8 @@ def _open(file: BinaryIO, read_bytes: int = 1 << 15, **options: str) -> av.conta
         return av.open(_Nameless(file), "r", options=options, buffer_size=read_bytes, **ANY_METADATA)
 
 
-def _open_with_limit(file: BinaryIO, *, probe: bool) -> av.container.InputContainer:
+def open_container(file: BinaryIO, *, probe: bool = True) -> av.container.InputContainer:
+    """With the limit on frame size. See `open_video`."""
     if not probe:
         container = _open(file, _SCAN_READ_BYTES, max_pixels=str(MAX_PIXELS), **_UNPROBED)
         if len(container.streams.video) == 1:  # Of several, the probe picks the main one.
@@ -118,25 +119,10 @@ def blame(error: av.FFmpegError, cause: str) -> Exception:
 
 
 @contextlib.contextmanager
-def open_video(file: BinaryIO, *, probe: bool = True) -> Iterator[av.VideoStream]:
-    """The main video stream of a seekable file. FFmpeg's errors inside the block become VideoError.
-
-    Those for which the machine is at fault, such as a lack of memory, become OSError. Without `probe`, FFmpeg looks
-    into no packet, so the stream and its packets have only what the container says.
-    """
-    if not file.seek(0, 2):
-        raise VideoError("the file is empty")
+def blaming(file: BinaryIO) -> Iterator[None]:
+    """FFmpeg's errors inside the block become VideoError or, where the machine is at fault, OSError."""
     try:
-        with _open_with_limit(file, probe=probe) as container:
-            stream = container.streams.best("video")
-            if not isinstance(stream, av.VideoStream) or stream.disposition & av.stream.Disposition.attached_pic:
-                raise VideoError("the file has no video stream")
-            decoder = stream.codec_context
-            if decoder is None:
-                raise VideoError("FFmpeg has no decoder for its codec")
-            _check_size(decoder)
-            configure(decoder)
-            yield stream
+        yield
     except av.FFmpegError as error:
         if error.errno not in _MACHINE_FAULTS:
             _check_declared_size(file)
@@ -144,6 +130,26 @@ def open_video(file: BinaryIO, *, probe: bool = True) -> Iterator[av.VideoStream
     except VideoError:
         _check_declared_size(file)
         raise
+
+
+@contextlib.contextmanager
+def open_video(file: BinaryIO, *, probe: bool = True) -> Iterator[av.VideoStream]:
+    """The main video stream of a seekable file, in a block that is `blaming` it.
+
+    Without `probe`, FFmpeg looks into no packet, so the stream and its packets have only what the container says.
+    """
+    if not file.seek(0, 2):
+        raise VideoError("the file is empty")
+    with blaming(file), open_container(file, probe=probe) as container:
+        stream = container.streams.best("video")
+        if not isinstance(stream, av.VideoStream) or stream.disposition & av.stream.Disposition.attached_pic:
+            raise VideoError("the file has no video stream")
+        decoder = stream.codec_context
+        if decoder is None:
+            raise VideoError("FFmpeg has no decoder for its codec")
+        _check_size(decoder)
+        configure(decoder)
+        yield stream
 
 
 def check_frame_count(count: int) -> None:

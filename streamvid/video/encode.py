@@ -5,14 +5,14 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 import av
 import numpy as np
 
 from streamvid.errors import VideoError
 from streamvid.video.colour import LIMITED_RANGE
-from streamvid.video.container import check_length, open_video
+from streamvid.video.container import check_length, open_container, open_video
 from streamvid.video.scaling import Scaler
 from streamvid.video.sequence import Playback, damage_note
 from streamvid.video.sound import Track
@@ -21,6 +21,7 @@ from streamvid.video.sound import Track
 _ENCODER = {"g": "4", "qmin": "2", "qmax": "2", "bf": "0"}
 # MPEG audio layer II encodes several times as fast as AAC.
 _SOUND_RATE, _SOUND_BITS_PER_SECOND = 48_000, 96_000
+_MAX_SILENCE = _SOUND_RATE // 10  # Samples. The encoder's padding would close a shorter gap.
 _TICK = Fraction(1, 60000)  # MPEG-4 allows no finer clock than 1/65535 s.
 _EARLY_SECONDS = 1e-3  # A frame this much before a start still belongs to it: containers round times.
 _ROUNDING_SECONDS = 0.01  # Annotations are no finer, so a smaller overrun is not worth reporting.
@@ -33,6 +34,13 @@ WHOLE = (0.0, math.inf)
 class Cut(NamedTuple):
     frames: int
     note: str = ""  # What the user should know of it or, with no frames, why it has none.
+
+
+def _sound_encoder() -> av.AudioCodecContext:
+    encoder = cast(av.AudioCodecContext, av.CodecContext.create("mp2", "w"))
+    encoder.sample_rate, encoder.layout, encoder.format = _SOUND_RATE, "mono", "s16"
+    encoder.bit_rate, encoder.time_base = _SOUND_BITS_PER_SECOND, Fraction(1, _SOUND_RATE)
+    return encoder
 
 
 class _Clip:
@@ -58,20 +66,27 @@ class _Clip:
         self._container.mux(self._stream.encode(frame))
         self.frames += 1
 
+    def _mux_sound(self, packets: list[av.Packet]) -> None:
+        for packet in packets:
+            packet.stream = self._track
+        self._container.mux(packets)
+
     def _add_sound(self, file: BinaryIO, start: float) -> None:
-        count, written = round((self._last_tick * _TICK + 1 / self._rate) * _SOUND_RATE), 0
-        resume = file.tell()  # The frames' demuxer is still reading.
-        with open_video(file) as video:
-            for first, piece in Track(video).pieces(start, count, _SOUND_RATE):
-                samples = np.concatenate(
-                    [np.zeros(max(first - written, 0), np.float32), piece[max(written - first, 0) :]]
-                )
-                if len(samples):
+        """A gap in the sound stays one, and does not become silence. Each stretch has its own encoder."""
+        count = round((self._last_tick * _TICK + 1 / self._rate) * _SOUND_RATE)
+        encoder, written, resume = _sound_encoder(), 0, file.tell()  # The frames' demuxer is still reading.
+        with open_container(file) as source:
+            for first, piece in Track(source).pieces(start, count, _SOUND_RATE):
+                if first - written > _MAX_SILENCE:
+                    self._mux_sound(encoder.encode(None))
+                    encoder, written = _sound_encoder(), first
+                silence = np.zeros(max(first - written, 0), np.float32)
+                if len(samples := np.concatenate([silence, piece[max(written - first, 0) :]])):
                     frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
                     frame.sample_rate, frame.pts, written = _SOUND_RATE, written, written + len(samples)
-                    self._container.mux(self._track.encode(frame))
+                    self._mux_sound(encoder.encode(frame))
         file.seek(resume)
-        self._container.mux(self._track.encode())
+        self._mux_sound(encoder.encode(None))
 
     def close(self, *, is_whole: bool = True) -> None:
         with self._container:
@@ -109,7 +124,7 @@ def transcode(
     with open_video(file) as stream, contextlib.ExitStack() as cleanup:
         cleanup.callback(close_running)
         rate, tick = Fraction(float(stream.guessed_rate or 25)).limit_denominator(1001), float(stream.time_base or 1)
-        playback, has_sound = Playback(file, stream), Track(stream).stream is not None
+        playback, has_sound = Playback(file, stream), bool(stream.container.streams.audio)
         timed = playback.timed(lambda frame: frame)
         for time, frame in timed:
             if scaler is None:

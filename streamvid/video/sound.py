@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamvid.errors import InputError
-from streamvid.video.container import open_video
+from streamvid.video.container import blaming, demuxing, open_container
 
 MAX_SAMPLES = 1 << 30
 _LEAD_SECONDS = 0.3  # Decoded before the start, since a frame of sound leans on those before it.
 _DRIFT_SECONDS = 0.04  # Stamps are rounded and jitter. Only a larger step moves the sound.
 _JUMP_SECONDS = 10  # As for frames, in a container whose clock may start again.
+# Their decoders need no more of an MP4 file than its extradata, rate and layout.
+_PLAIN_CODECS = ("aac", "mp2", "mp3float", "opus", "ac3", "eac3")
 
 Samples = NDArray[np.float32]
 
@@ -29,18 +31,34 @@ class Sound(NamedTuple):
 class Track:
     """The main sound of an open video. `seconds` is how long its frames last, if that is known."""
 
-    def __init__(self, video: av.VideoStream, seconds: float | None = None) -> None:
-        self._container = container = cast(av.container.InputContainer, video.container)
+    def __init__(self, container: av.container.InputContainer, seconds: float | None = None) -> None:
+        self.container, self.is_damaged = container, False
         self.stream = cast(av.AudioStream | None, container.streams.best("audio"))
-        self._video, self.is_damaged = video, False
+        self._origin = (container.start_time or 0) / av.time_base
         self._may_jump = bool(container.format.flags & av.format.Flags.ts_discont.value)
         agrees = seconds is not None and abs((container.duration or 0) / av.time_base - seconds) < 1
         self._can_seek = not self._may_jump or agrees
+        known = self.stream and self.stream.codec_context
+        self._is_indexed = bool(known and known.name in _PLAIN_CODECS and container.format.name.startswith("mov"))
+
+    def can_reread(self, start: float) -> bool:
+        """Whether the sound from this time on is the same, whatever was read before."""
+        return self._is_indexed and start - _LEAD_SECONDS > self._origin + _LEAD_SECONDS
+
+    def _decoder(self, stream: av.AudioStream) -> av.AudioCodecContext:
+        """A new one, if the track can be read again. A flush would leave AAC's noise where it was."""
+        if not self._is_indexed:
+            return stream.codec_context
+        known = stream.codec_context
+        decoder = cast(av.AudioCodecContext, av.CodecContext.create(known.codec))
+        decoder.extradata, decoder.sample_rate, decoder.layout = known.extradata, known.sample_rate, known.layout
+        decoder.options = {"pkt_timebase": str(stream.time_base)}
+        return decoder
 
     def _packets(self, stream: av.AudioStream) -> Iterator[tuple[float | None, av.Packet]]:
         """Each with its time, on a clock that runs on where the file's starts again."""
         offset, due = 0.0, None
-        for packet in self._container.demux(stream):
+        for packet in self.container.demux(stream):
             if packet.pts is None:
                 yield None, packet
                 continue
@@ -53,12 +71,11 @@ class Track:
 
     def _packets_from(self, stream: av.AudioStream, start: float) -> Iterator[tuple[float | None, av.Packet]]:
         """A seek may land late, so it is tried further and further back."""
-        origin = (self._container.start_time or 0) / av.time_base
-        back, has_sought = 0.0, False
+        origin, back, has_sought = self._origin, 0.0, False
         while self._can_seek and (start - back > origin + _LEAD_SECONDS or has_sought):
             target, has_sought = max(start - back, origin - _JUMP_SECONDS), True
             with contextlib.suppress(av.FFmpegError):
-                self._container.seek(round(target / (stream.time_base or 1)), stream=stream)
+                self.container.seek(round(target / (stream.time_base or 1)), stream=stream)
             packets = self._packets(stream)
             first = next(packets, None)
             if target < origin or (first is not None and first[0] is not None and first[0] <= start):
@@ -67,14 +84,14 @@ class Track:
         return self._packets(stream)
 
     def _frames(self, stream: av.AudioStream, start: float) -> Iterator[tuple[float | None, av.AudioFrame]]:
-        has_begun = False
+        decoder, has_begun = self._decoder(stream), False
         for time, packet in self._packets_from(stream, start - _LEAD_SECONDS):
             tick = float(packet.time_base or 0)
             if not has_begun and time is not None and time + (packet.duration or 0) * tick < start - 4 * _LEAD_SECONDS:
                 continue
             has_begun = True
             try:
-                frames = stream.codec_context.decode(packet if packet.size else None)
+                frames = decoder.decode(packet if packet.size else None)
             except av.FFmpegError:
                 self.is_damaged |= time is not None and time >= start
                 continue
@@ -86,7 +103,7 @@ class Track:
         """(first, samples) within the `count` samples from the time `start` on. What they leave out is silence."""
         if self.stream is None or self.stream.codec_context is None:
             return
-        resampler, form, due, place = None, None, 0.0, 0
+        resampler, form, due, place, self.is_damaged = None, None, 0.0, 0, False
         for time, frame in chain(self._frames(self.stream, start), [(None, None)]):
             new_form = frame and (frame.format.name, frame.layout.name, frame.sample_rate)
             # After a seek in a program stream, the first stamps are guesses.
@@ -111,13 +128,32 @@ class Track:
                 return
 
 
-def read_sound(file: BinaryIO, start: float, stop: float, rate: int, *, end: float, seconds: float) -> Sound:
-    """From `start` to `stop`, and silent from `end` on. `seconds` is how long the whole video lasts."""
-    if (count := max(round((stop - start) * rate), 1)) > MAX_SAMPLES:
-        raise InputError(f"its sound would be {count:,} samples; the limit is {MAX_SAMPLES:,}")
-    samples, length, is_heard = np.zeros(count, np.float32), min(max(round((end - start) * rate), 0), count), False
-    with open_video(file) as video:
-        track = Track(video, seconds)
-        for first, piece in track.pieces(start, length, rate):
-            samples[first : first + len(piece)], is_heard = piece, True
-    return Sound(samples, length, is_heard and not track.is_damaged)
+class Listener:
+    """Reads stretches of one file's sound. `seconds` is how long its frames last.
+
+    Opening an MP4 file reads its whole index, so it stays open from one stretch to the next.
+    """
+
+    def __init__(self, file: BinaryIO, seconds: float) -> None:
+        self._file, self._seconds = file, seconds
+        self._track: Track | None = None
+
+    def close(self) -> None:
+        if self._track is not None:
+            self._track.container.close()
+        self._track = None
+
+    def read(self, start: float, stop: float, rate: int, *, end: float) -> Sound:
+        """From `start` to `stop`, and silent from `end` on."""
+        if (count := max(round((stop - start) * rate), 1)) > MAX_SAMPLES:
+            raise InputError(f"its sound would be {count:,} samples; the limit is {MAX_SAMPLES:,}")
+        samples, length, is_heard = np.zeros(count, np.float32), min(max(round((end - start) * rate), 0), count), False
+        with blaming(self._file), demuxing(), contextlib.ExitStack() as on_error:
+            on_error.callback(self.close)
+            if self._track is None or not self._track.can_reread(start):
+                self.close()
+                self._track = Track(open_container(self._file), self._seconds)
+            for first, piece in self._track.pieces(start, length, rate):
+                samples[first : first + len(piece)], is_heard = piece, True
+            on_error.pop_all()
+        return Sound(samples, length, is_heard and not self._track.is_damaged)

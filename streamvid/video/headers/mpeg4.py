@@ -131,6 +131,7 @@ def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: by
     headers, extradata = first[: first.find(VOP)].partition(TIME_CODE)[0], decoder.extradata or b""
     layer = _layer(headers or extradata)
     _check_encoder(extradata + headers, codec_tag(decoder))
+    stored = packets.offsets
     if _PACKED.search(extradata + headers):
         packets = _unpacked(file, stream, packets)
     parts = [_units(piece, headers) for piece in pieces(file, packets)]
@@ -152,7 +153,8 @@ def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: by
     is_key = (kinds == _I) & is_coded
     require(is_key[0], "it does not start at a keyframe")
     require(units.has_all_headers[is_key], "it has keyframes that only a trial can vouch for")
-    require(is_coded[-1] or decoder.reorder_depth, "its last picture is a repeat, which the decoder shows")
+    require(is_coded[-1], "its last picture is a repeat, which the decoder shows or takes the time of")
+    require(is_coded[:-1] | (packets.offsets >= stored)[1:], "a repeat makes the decoder forget a packed B-frame")
     if is_b.any():
         require(np.cumsum(is_coded & ~is_b)[is_b] > 1, "a B-frame lacks a reference")
         _check_times(layer, is_b, units.seconds, more_seconds, ticks)
