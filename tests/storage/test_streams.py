@@ -23,7 +23,7 @@ from shards_tool.__main__ import main
 from streamvid.storage import archives, expand
 from streamvid.storage.names import public_name
 from tests.support.commands import succeeds
-from tests.support.server import serving
+from tests.support.server import Answer, serving
 from tests.support.sources import pixels, write_tar
 from train import run
 
@@ -53,6 +53,7 @@ def test_compressed_tars_give_the_same_pixels(shards, data, expected, tmp_path, 
     folder = compressed(shards, tmp_path / "packed", ending)
     assert pixels(sv.Dataset(folder)) == expected
     with serving(folder) as server:
+        server.answer = lambda request: Answer(200, {"ETag": '"1"'}, folder / request.target[1:])
         for _ in range(2):
             server.sent.clear()
             assert sv.Dataset(f"{server.url}/<000..003>{ending}").fingerprint == data.fingerprint
@@ -196,6 +197,15 @@ def test_a_folder_prefers_plain_tars_and_videos(own_shards, clips, tmp_path, cap
     for folder in own_shards, tmp_path / "plain":
         (folder / "notes.tar.gz").write_bytes(gzip.compress(b"notes"))
     assert (len(sv.Dataset(own_shards)), len(sv.Dataset(tmp_path / "plain"))) == (24, 8) and "left out" in caplog.text
+
+
+def test_a_folder_gives_a_series_whole_if_only_some_of_it_is_compressed(tmp_path):
+    for number in range(3):
+        path = write_tar(tmp_path / f"theirs/{number}.tar", [(f"{number}.mp4", b"video")])
+        if number:
+            path.with_suffix(".tar.gz").write_bytes(gzip.compress(path.read_bytes()))
+    path.unlink()
+    assert sv.Dataset(path.parent).column("path").tolist() == ["0.mp4", "1.mp4", "2.mp4"]
 
 
 def test_the_tools_take_them_and_compression_needs_no_torch(shards, tmp_path):
