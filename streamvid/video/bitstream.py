@@ -23,7 +23,7 @@ class Unit(NamedTuple):
     droppable: bool
 
 
-def _mpeg4_headers(packet: bytes) -> bytes:
+def mpeg4_headers(packet: bytes) -> bytes:
     """What comes before a packet's picture, without the time code that differs between keyframes."""
     return packet[: packet.find(VOP)].partition(TIME_CODE)[0]
 
@@ -86,7 +86,7 @@ class Splitter:
             at = stop + self._length_bytes
 
     def _note_headers(self, number: int, packet: bytes) -> None:
-        headers = _mpeg4_headers(packet)
+        headers = mpeg4_headers(packet)
         if number == 0:
             self._first_headers = headers
         elif headers == self._first_headers and not self.headers_change:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import BinaryIO
 
+SEGMENT = 0x18538067  # Matroska's outer element. A live stream does not state its size.
 _MAX_PARTS = 4096  # That are looked at in one place. Headers come before the media, or behind one box of it.
 
 Span = tuple[int, int]
@@ -26,15 +27,22 @@ def boxes(file: BinaryIO, start: int, stop: int) -> Parts:
         start = end
 
 
+def element_of(head: bytes) -> tuple[int, int, int]:
+    """A Matroska element's ID, the length of its header, and that of its content, which is 0 if it is unknown."""
+    head = head.ljust(18, b"\0")
+    id_bytes = 9 - head[0].bit_length()  # An ID and a size each have as many more bytes as leading zeros.
+    size_bytes = 9 - head[id_bytes].bit_length()
+    unknown = (1 << 7 * size_bytes) - 1
+    size = int.from_bytes(head[id_bytes : id_bytes + size_bytes]) & unknown
+    return int.from_bytes(head[:id_bytes]), id_bytes + size_bytes, 0 if size == unknown else size
+
+
 def elements(file: BinaryIO, start: int, stop: int) -> Parts:
-    """EBML writes a name and a size each with as many more bytes as its first has leading zeros."""
     while start + 2 <= stop:
-        head = read_at(file, start, 18).ljust(18, b"\0")
-        name_bytes = 9 - head[0].bit_length()
-        size_bytes = 9 - head[name_bytes].bit_length()
-        body = start + name_bytes + size_bytes
-        start = body + int.from_bytes(head[name_bytes : name_bytes + size_bytes]) % (1 << 7 * size_bytes)
-        yield head[:name_bytes], (body, min(start, stop))
+        name, header, size = element_of(read_at(file, start, 18))
+        body = start + header
+        start = stop if name == SEGMENT and not size else body + size
+        yield name.to_bytes(9).lstrip(b"\0"), (body, min(start, stop))
 
 
 def find(file: BinaryIO, parts: Callable[[BinaryIO, int, int], Parts], span: Span, *path: bytes) -> Iterator[Span]:

@@ -14,6 +14,7 @@ from streamvid.errors import VideoError
 
 MAX_PIXELS = 8192 * 8192
 MAX_PACKETS = 5_000_000
+MAX_HEADER_BYTES = 16  # Containers put a packet's position up to this far before its data.
 # What FFmpeg reports when the machine, and not the video, is at fault.
 _MACHINE_FAULTS = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 _AMPLE_BYTES = 1 << 28  # For the index of any video within the limits.

@@ -85,12 +85,13 @@ def _new_decoder(table: FrameTable, gpu: int | None) -> av.VideoCodecContext | N
     decoder = new_decoder(table.codec) if gpu is None else nvdec.new_decoder(table, gpu)
     if decoder is None:
         return None
-    configure(decoder, **STRICT if table.from_headers else {})
+    options = STRICT if table.from_headers else {}
+    if table.siting:
+        options = {**options, "chroma_sample_location": table.siting}
+    configure(decoder, **options)
     decoder.width, decoder.height = table.width, table.height
     decoder.colorspace, decoder.color_range = table.colorspace, table.color_range
     decoder.color_trc, decoder.color_primaries = table.transfer, table.primaries
-    if table.siting:
-        decoder.options = {**decoder.options, "chroma_sample_location": table.siting}
     if table.codec not in REFRESHING:
         decoder.pix_fmt, decoder.field_order = table.pix_fmt, table.field_order
         decoder.bits_per_coded_sample = table.coded_bits

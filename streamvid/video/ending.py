@@ -7,8 +7,9 @@ from typing import BinaryIO, cast
 import av
 
 from streamvid.errors import VideoError
+from streamvid.video.boxes import read_at
+from streamvid.video.chains import CHAINED, breaks, ends_inside_a_pack, ends_inside_a_page, segment_end
 from streamvid.video.container import demuxing
-from streamvid.video.framing import CHAINED, breaks, ends_inside_a_pack, ends_inside_a_page, segment_end
 
 _SLACK_SECONDS = 0.5
 _PACKET_HEADER_BYTES = 64
@@ -17,8 +18,9 @@ _FLV_FILE_SIZE = b"\0\x08filesize\0"
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
-def _promised_bytes(name: str, head: bytes) -> int:
+def _promised_bytes(file: BinaryIO, name: str) -> int:
     """The size that a file's header gives it, or 0. A writer that could not seek back leaves 0 or all ones."""
+    head = read_at(file, 0, _HEAD_BYTES).ljust(256, b"\0")
     if name == "avi":
         size = struct.unpack_from("<I", head, 4)[0]
         return 0 if size >= 0x7FFFFFFF else size
@@ -43,13 +45,13 @@ def _lacks_its_end(file: BinaryIO, stream: av.VideoStream, packets: int, end: in
     if name == "ivf":  # Some writers give the length in frames, and others in ticks.
         return max(packets, 1.1 * last_pts + 1) < stream.frames < 0xFFFFFFFF
     if name in ("ogg", "mpeg"):
-        file.seek(max(size - _TAIL_BYTES, 0))
-        return (ends_inside_a_page if name == "ogg" else ends_inside_a_pack)(file.read(_TAIL_BYTES))
+        tail = read_at(file, max(size - _TAIL_BYTES, 0), _TAIL_BYTES)
+        return ends_inside_a_page(tail) if name == "ogg" else ends_inside_a_pack(tail)
     if name == "yuv4mpegpipe":
         return size - end > _PACKET_HEADER_BYTES
-    file.seek(size - 1 if name == "gif" else 0)
-    head = file.read(_HEAD_BYTES)
-    return head not in b";\0" if name == "gif" else size < _promised_bytes(name, head.ljust(256, b"\0"))
+    if name == "gif":
+        return read_at(file, size - 1, 1) not in b";\0"
+    return size < _promised_bytes(file, name)
 
 
 def _stops_early(file: BinaryIO, container: av.container.InputContainer, end_seconds: float, last_step: float) -> bool:
@@ -57,8 +59,7 @@ def _stops_early(file: BinaryIO, container: av.container.InputContainer, end_sec
     name, lack = container.format.name, (container.duration or 0) / av.time_base - end_seconds
     if lack <= _SLACK_SECONDS:
         return False
-    file.seek(0)
-    if promised := _promised_bytes(name, file.read(_HEAD_BYTES)):  # A download may have its size and not its content.
+    if promised := _promised_bytes(file, name):  # A download may have its size and not its content.
         return bool(breaks(file, name, [promised]))
     return lack > _SLACK_SECONDS + last_step  # The last frame may not say how long it lasts.
 

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import av
 import numpy as np
 
-from streamvid.video.framing import CHAINED, breaks
+from streamvid.video.chains import CHAINED, breaks
 
 _CHUNK_HEADER_BYTES = 8
 _NEAR_FRAMES = 8  # Reordering puts a gap in time this far from the damage that made it.

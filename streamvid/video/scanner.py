@@ -11,7 +11,8 @@ from av.video.frame import PictureType
 
 from streamvid.errors import VideoError
 from streamvid.video.bitstream import Splitter
-from streamvid.video.container import check_length, open_video
+from streamvid.video.boxes import read_at
+from streamvid.video.container import MAX_HEADER_BYTES, check_length, open_video
 from streamvid.video.decode import REFRESHING, SELF_CONTAINED
 from streamvid.video.describing import check_convertible, described
 from streamvid.video.headers import table_from_headers
@@ -19,7 +20,6 @@ from streamvid.video.sequence import Playback
 from streamvid.video.table import FrameTable, Ints, kind_of
 from streamvid.video.trial import SHORT_TRIAL, Entry, Fingerprints, Trial, with_entries
 
-_MAX_HEADER_BYTES = 16  # Containers put a packet's position up to this far before its data.
 _SMALL_BYTES = 1 << 24  # Such a file is scanned in memory, where looking back at each packet costs no read.
 _CHANGE_AT_KEYFRAMES = ("h264", "hevc", "mpeg4")  # In size and tags, and nowhere else.
 _NONE: Ints = np.zeros(0, np.int64)
@@ -64,12 +64,11 @@ class _Pass:
 
     def _distance_to(self, data: bytes, position: int) -> int:
         """How far behind `position` these bytes lie in the file; negative if they do not."""
-        size = len(data) + _MAX_HEADER_BYTES
+        size = len(data) + MAX_HEADER_BYTES
         if self._content is not None:
             return self._content.find(data, position, position + size) - position
         resume = self._file.tell()
-        self._file.seek(position)
-        distance = self._file.read(size).find(data)
+        distance = read_at(self._file, position, size).find(data)
         self._file.seek(resume)
         return distance
 

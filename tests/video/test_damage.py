@@ -111,6 +111,13 @@ def test_a_slow_video_is_whole(tmp_path, name, codec, fps):
         assert len(scan(io.BytesIO(stated))) == 6
 
 
+def test_an_absurd_count_in_a_container_is_the_videos_fault(tmp_path):
+    path = videos.write_numbered(tmp_path / "a.mp4", 5)
+    files.change_box(path, b"stss", lambda box: box[:12] + (0x20000004).to_bytes(4) + box[16:])
+    with pytest.raises(sv.VideoError, match="damaged"):
+        scan(io.BytesIO(path.read_bytes()))
+
+
 def test_an_ivf_file_that_states_no_length_is_whole(tmp_path):
     content = videos.write_numbered(tmp_path / "a.ivf", codec="libvpx").read_bytes()
     assert len(scan(io.BytesIO(content[:24] + b"\xff" * 4 + content[28:]))) == 30

@@ -124,6 +124,34 @@ def test_no_damage_moves_a_frame(tmp_path, name):
     assert 0 < proven < DAMAGES
 
 
+@pytest.mark.parametrize("name", ["baseline.mov", "open.mp4"])
+@pytest.mark.parametrize("place", [-8, -7, -3])
+def test_a_start_code_inside_a_picture_leaves_the_video_to_a_decode(tmp_path, name, place):
+    content = bytearray(videos.write(tmp_path / name, fading(12), **PROVEN[name]).read_bytes())
+    sound = scan(io.BytesIO(content))
+    at = sound.offsets[10] + sound.sizes[10] + place
+    for code, is_proven in (b"\0\0\1", False), (b"\0\0\2", False), (b"\0\0\3", True):
+        content[at : at + 3] = code
+        assert scan(io.BytesIO(content)).from_headers == is_proven
+
+
+def test_a_last_picture_that_is_a_repeat_gives_its_time_to_the_frame_before(tmp_path):
+    path = videos.write_numbered(tmp_path / "a.mp4", 9, codec="mpeg4", bf=1, fps=16, g=20)
+    sound, content = scan(io.BytesIO(path.read_bytes())), bytearray(path.read_bytes())
+    content[sound.offsets[-1] + 5] &= ~0x40  # vop_coded, behind the type, two markers and a time of 1 and 4 bits.
+    table, true = scan(io.BytesIO(content)), scan_by_decoding(io.BytesIO(content))
+    assert len(table) == 8 and np.array_equal(table.pts, true.pts)
+
+
+def test_a_repeat_that_costs_a_packed_b_frame_is_counted(real_data, tmp_path):
+    source, path = real_data / "ucf101/BalanceBeam/v_BalanceBeam_g01_c01.avi", tmp_path / "a.avi"
+    content = bytearray(source.read_bytes())
+    sound = scan(io.BytesIO(content))
+    content[sound.offsets[17] + 5 : sound.offsets[17] + 9] = bytes.fromhex("5c39443f")
+    path.write_bytes(content)
+    assert len(scan(io.BytesIO(content))) == len(files.played(path)) == len(sound) - 2
+
+
 @pytest.mark.parametrize(
     "options", [{"x264__params": "bframes=3:b-adapt=0:scenecut=0"}, {"codec": "mpeg4", "bf": 2, "qmax": 3}]
 )

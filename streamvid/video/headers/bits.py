@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from streamvid.video.table import Ints
 
-HEAD_BYTES = 96  # Of each picture or slice. A longer header proves nothing.
 # By a code's first 16 bits.
 _GOLOMB_LENGTHS = np.repeat([1 << 20, *range(31, 0, -2)], [1, *(1 << bit for bit in range(16))]).astype(np.int32)
 

@@ -6,7 +6,7 @@ from typing import BinaryIO, NamedTuple
 import av
 import numpy as np
 
-from streamvid.video.bitstream import PLACEHOLDER_BYTES, TIME_CODE, VOP, Splitter, Unit
+from streamvid.video.bitstream import PLACEHOLDER_BYTES, TIME_CODE, VOP, Splitter, Unit, mpeg4_headers
 from streamvid.video.container import STRICT, codec_tag, new_decoder, packet_of
 from streamvid.video.headers.bits import Bits, Columns, Flags, Heads, require
 from streamvid.video.headers.packets import Packets, Piece, pieces
@@ -100,11 +100,9 @@ def _unpacked(file: BinaryIO, stream: av.VideoStream, packets: Packets) -> Packe
             packet = piece.data[start:stop]
             offset, size, is_b_frame = unit = splitter.unit(piece.base + start, packet)
             if is_waiting:  # The decoder takes the B-frame instead. This packet waits in its turn, or is dropped.
-                require(
-                    is_b_frame and offset < piece.base + start and packet.startswith(VOP), "it is packed in a rare way"
-                )
+                is_usual = is_b_frame and offset < piece.base + start and packet.startswith(VOP)
                 is_waiting = len(packet) > 7 and not packet[4] & 0x40
-                require(is_waiting == (len(packet) > PLACEHOLDER_BYTES), "it is packed in a rare way")
+                require(is_usual and is_waiting == (len(packet) > PLACEHOLDER_BYTES), "it is packed in a rare way")
             elif (is_waiting := size < len(packet)) or not units:
                 flaws += [frame.is_corrupt for frame in decoder.decode(packet_of(packet[:size]))]
             units.append(unit)
@@ -128,7 +126,7 @@ def _check_times(layer: _Layer, is_b: Flags, time_codes: Ints, more_seconds: Int
 def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: bytes) -> Pictures:
     """FFmpeg gives a frame for each coded picture whose header it accepts, whatever the rest of the packet holds."""
     decoder = stream.codec_context
-    headers, extradata = first[: first.find(VOP)].partition(TIME_CODE)[0], decoder.extradata or b""
+    headers, extradata = mpeg4_headers(first), decoder.extradata or b""
     layer = _layer(headers or extradata)
     _check_encoder(extradata + headers, codec_tag(decoder))
     stored = packets.offsets

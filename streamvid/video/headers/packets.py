@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamvid.video.boxes import boxes, find, mp4_track, read_at
-from streamvid.video.container import MAX_PACKETS
+from streamvid.video.container import MAX_HEADER_BYTES, MAX_PACKETS
 from streamvid.video.ending import whole_packets
 from streamvid.video.headers.bits import Flags, Heads, Unproven, require
 from streamvid.video.holes import Gaps
@@ -18,7 +18,6 @@ from streamvid.video.table import Ints, steps_of
 
 MAX_HEAD_BYTES = 1 << 10
 _PIECE_BYTES = 1 << 21
-_MAX_BLOCK_HEADER_BYTES = 16
 _EMPTY_EDIT = struct.pack(">i", -1)
 
 
@@ -136,7 +135,7 @@ def _demuxed(file: BinaryIO, stream: av.VideoStream, first: av.Packet, rest: Ite
         gaps.positions.frombytes(offsets.tobytes())
         require(not gaps.lost(), "packets are lost")
         # Its positions are those of blocks. A packet that lies otherwise in its block fails the codec's checks.
-        offsets = offsets + read_at(file, offsets.item(0), first.size + _MAX_BLOCK_HEADER_BYTES).find(bytes(first))
+        offsets = offsets + read_at(file, offsets.item(0), first.size + MAX_HEADER_BYTES).find(bytes(first))
     return Packets(offsets, sizes, stamps, flagged > 0, hidden > 0)
 
 

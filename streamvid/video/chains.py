@@ -5,8 +5,10 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import BinaryIO
 
+from streamvid.video.boxes import SEGMENT, element_of, read_at
+
 CHAINED = ("matroska", "flv")  # The formats whose chains `breaks` can follow.
-_EBML, _SEGMENT, _CLUSTER = 0x1A45DFA3, 0x18538067, 0x1F43B675
+_EBML, _CLUSTER = 0x1A45DFA3, 0x1F43B675
 # All else that may lie in a Matroska segment, and then in a cluster.
 _ELEMENTS = {_EBML, 0x114D9B74, 0x1549A966, 0x1654AE6B, 0x1C53BB6B, 0x1941A469, 0x1043A770, 0x1254C367, 0xEC, 0xBF}
 _ELEMENTS |= {0xE7, 0x5854, 0xA7, 0xAB, 0xA3, 0xA0, 0xAF}
@@ -14,21 +16,11 @@ _FLV_TAGS = (8, 9, 18)
 _START_CODE, _PACK = b"\0\0\1", 0xBA
 
 
-def _element(head: bytes) -> tuple[int, int, int]:
-    """A Matroska element's ID, the length of its header, and that of its content, which is 0 if it is unknown."""
-    head = head.ljust(18, b"\0")
-    id_bytes = 9 - head[0].bit_length()
-    size_bytes = 9 - head[id_bytes].bit_length()
-    unknown = (1 << 7 * size_bytes) - 1
-    size = int.from_bytes(head[id_bytes : id_bytes + size_bytes]) & unknown
-    return int.from_bytes(head[:id_bytes]), id_bytes + size_bytes, 0 if size == unknown else size
-
-
 def segment_end(head: bytes) -> int:
     """Where the Matroska file that starts with these bytes says that it ends, or 0."""
-    start = sum(_element(head)[1:])
-    name, header, size = _element(head[start:])
-    return start + header + size if name == _SEGMENT and size else 0
+    start = sum(element_of(head)[1:])
+    name, header, size = element_of(head[start:])
+    return start + header + size if name == SEGMENT and size else 0
 
 
 def _step(name: str, head: bytes) -> int:
@@ -37,16 +29,15 @@ def _step(name: str, head: bytes) -> int:
         if head.startswith(b"FLV"):
             return int.from_bytes(head[5:9]) + 4
         return 15 + int.from_bytes(head[1:4]) if head[0] & 31 in _FLV_TAGS and head[8:11] == bytes(3) else 0
-    element, header, size = _element(head)
-    return header if element in (_SEGMENT, _CLUSTER) else header + size if element in _ELEMENTS else 0
+    element, header, size = element_of(head)
+    return header if element in (SEGMENT, _CLUSTER) else header + size if element in _ELEMENTS else 0
 
 
 def breaks(file: BinaryIO, name: str, packets: Sequence[int]) -> list[int]:
     """Where the chain of a Matroska or FLV file breaks, up to the last of these rising positions of its packets."""
     resume, at, found = file.tell(), 0, []
     while at < packets[-1]:
-        file.seek(at)
-        if step := _step(name, file.read(12).ljust(12, b"\0")):
+        if step := _step(name, read_at(file, at, 12).ljust(12, b"\0")):
             at += step
             continue
         found.append(at)
