@@ -25,7 +25,7 @@ _FORMATS = (
 # PyAV 18 fails on a title that is not UTF-8 unless told otherwise. PyAV 19 does not, and has no such argument.
 ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _STILLS = "jpeg_pipe,png_pipe,mjpeg"
-_UNPROBED = {"codec_whitelist": "none", "probesize": "32", "fflags": "+noparse+nofillin"}
+_UNPROBED = {"skip_frame": "all", "probesize": "32", "fflags": "+noparse+nofillin"}
 _SCAN_READ_BYTES = 1 << 18
 # How a decoder covers up damage depends on what it decoded before. With these options it reports the damage instead.
 STRICT = {"err_detect": "explode", "bug": "0"}
@@ -180,7 +180,7 @@ def decode_or_skip(decoder: av.VideoCodecContext, packet: av.Packet | None) -> l
     try:
         return decoder.decode(packet)
     except av.FFmpegError as error:
-        if error.errno in _MACHINE_FAULTS or not decoder.is_open:
+        if error.errno == errno.ENOMEM or not decoder.is_open:  # Some damage is reported as a full disk.
             raise
         _check_size(decoder)  # The size can rise in mid-stream.
         return None

@@ -1,6 +1,7 @@
 """The pictures of MPEG-4 Part 2, such as XviD, by their headers (ISO/IEC 14496-2, 6.2)."""
 
 import re
+from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 import av
@@ -10,7 +11,7 @@ from streamvid.video.bitstream import PLACEHOLDER_BYTES, TIME_CODE, VOP, Splitte
 from streamvid.video.container import STRICT, codec_tag, new_decoder, packet_of
 from streamvid.video.headers.bits import Bits, Columns, Flags, Heads, require
 from streamvid.video.headers.packets import Packets, Piece, pieces
-from streamvid.video.headers.pictures import Pictures, latest, previous
+from streamvid.video.headers.pictures import Pictures, latest, previous, sound_frames
 from streamvid.video.table import Ints
 
 _I, _P, _B = range(3)
@@ -94,7 +95,7 @@ def _unpacked(file: BinaryIO, stream: av.VideoStream, packets: Packets) -> Packe
     """Undo XviD's packing. An error in a picture costs the B-frame that rides behind it, so those are read through."""
     decoder = new_decoder("mpeg4", **STRICT, skip_idct="all")  # At a lower resolution, it would flag no flaw.
     decoder.extradata = stream.codec_context.extradata
-    splitter, units, flaws, is_waiting = Splitter("mpeg4", b""), list[Unit](), [], False
+    splitter, units, is_waiting = Splitter("mpeg4", b""), list[Unit](), False
     for piece in pieces(file, packets):
         for start, stop in zip(piece.starts.tolist(), piece.stops.tolist(), strict=True):
             packet = piece.data[start:stop]
@@ -104,10 +105,10 @@ def _unpacked(file: BinaryIO, stream: av.VideoStream, packets: Packets) -> Packe
                 is_waiting = len(packet) > 7 and not packet[4] & 0x40
                 require(is_usual and is_waiting == (len(packet) > PLACEHOLDER_BYTES), "it is packed in a rare way")
             elif (is_waiting := size < len(packet)) or not units:
-                flaws += [frame.is_corrupt for frame in decoder.decode(packet_of(packet[:size]))]
+                sound_frames(decoder, packet_of(packet[:size]))
             units.append(unit)
-    require(not any(flaws + [frame.is_corrupt for frame in decoder.decode(None)]), "it is damaged")
-    offsets, sizes, _ = np.array(units).T
+    sound_frames(decoder, None)
+    offsets, sizes, _ = np.fromiter(chain.from_iterable(units), np.int64).reshape(-1, 3).T
     return packets._replace(offsets=offsets, sizes=sizes)
 
 

@@ -114,10 +114,14 @@ def _sample_table(file: BinaryIO, stream: av.VideoStream, first: av.Packet) -> P
 def _demuxed(file: BinaryIO, stream: av.VideoStream, first: av.Packet, rest: Iterator[av.Packet]) -> Packets:
     name, rows = stream.container.format.name, list[Any]()
     is_avi = name == "avi"
+    # A stray byte before a picture, as in a laced block, would pass for the first of its start code.
+    may_stray = name.startswith("matroska") and stream.codec_context.name == "mpeg4"
     for packet in chain([first], islice(rest, MAX_PACKETS)):
         is_key = packet.is_keyframe
         if packet.is_corrupt or (is_key and packet.has_sidedata("new_extradata")):
             raise Unproven("the demuxer has more to say than bytes")
+        if may_stray:
+            require(bytes(packet).startswith(b"\0\0\1"), "a packet is not a picture")
         rows += packet.pos, packet.size, packet.dts if is_avi else packet.pts, is_key, packet.is_discard
     require(len(rows) <= 5 * MAX_PACKETS, "it has too many frames")
     try:

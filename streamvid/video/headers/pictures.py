@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+import av
 import numpy as np
 
-from streamvid.video.headers.bits import Flags, require
+from streamvid.video.container import decode_or_skip
+from streamvid.video.headers.bits import Flags, Unproven, require
 from streamvid.video.table import Ints
 
 
@@ -16,6 +18,14 @@ class Pictures(NamedTuple):
     sizes: Ints
     droppable: Flags
     is_entry: Flags
+
+
+def sound_frames(decoder: av.VideoCodecContext, packet: av.Packet | None) -> list[av.VideoFrame]:
+    """The frames that a packet brings out, for what no header shows."""
+    frames = decode_or_skip(decoder, packet)
+    if frames is None or any(frame.is_corrupt for frame in frames):
+        raise Unproven("a picture is damaged")
+    return frames
 
 
 def latest(flags: Flags) -> Ints:

@@ -13,6 +13,7 @@ from streamvid.video.describing import check_convertible, described
 from streamvid.video.headers import h264, hevc, mpeg4
 from streamvid.video.headers.bits import Unproven, require
 from streamvid.video.headers.packets import Packets, list_packets
+from streamvid.video.headers.pictures import sound_frames
 from streamvid.video.table import FrameTable, Ints
 
 _CODECS = {"h264": h264.pictures, "hevc": hevc.pictures, "mpeg4": mpeg4.pictures}
@@ -22,8 +23,8 @@ def _first_frame(stream: av.VideoStream, content: bytes) -> av.VideoFrame:
     """Only a frame shows the format and the tags."""
     decoder = stream.codec_context
     decoder.options = {**decoder.options, **STRICT, "skip_loop_filter": "all"}
-    frames = decoder.decode(packet_of(content)) + decoder.decode(None)  # A copy, which no edit list hides.
-    require(len(frames) == 1 and not frames[0].is_corrupt, "its first picture is damaged")
+    frames = sound_frames(decoder, packet_of(content)) + sound_frames(decoder, None)  # A copy: no edit list hides it.
+    require(len(frames) == 1, "its first packet is not one picture")
     check_convertible(frames[0])
     return frames[0]
 
