@@ -1,5 +1,6 @@
 """The pictures of HEVC, by the headers of their first slices (ITU-T H.265, 7.3, 8.3.1 and 8.3.2)."""
 
+from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 import av
@@ -19,7 +20,7 @@ _ROLES[[2 * kind for kind in (*range(10), *_IDRS, _CRA)]] = nal.SLICE
 _ROLES[[2 * kind for kind in (35, 38, 39, 40, 62)]] = nal.NOTE
 _ROLES[[2 * kind for kind in (32, _SPS, _PPS)]] = nal.PARAMETERS
 _MAX_KEPT, _SET_BYTES = 16, 32  # A header has named the pictures to keep within so many bytes.
-_BATCH = 64  # Slices that FFmpeg is given at once.
+_BATCH = 128  # Slices that FFmpeg is given at once.
 
 
 class _Sequence(NamedTuple):
@@ -119,11 +120,14 @@ def _kept(fields: Columns, sequence: _Sequence, has_set: Flags) -> Ints:
     return kept
 
 
-def _as_packets(heads: Heads) -> list[av.Packet]:
+def _as_packets(heads: Heads) -> Iterator[av.Packet]:
     """Slices that are cut off behind their heads, many to a packet."""
-    units = np.empty((len(heads), 4 + heads.shape[1]), np.uint8)
-    units[:, :4], units[:, 4:] = list(heads.shape[1].to_bytes(4)), heads
-    return [packet_of(units[first : first + _BATCH].tobytes()) for first in range(0, len(units), _BATCH)]
+    units = np.empty((min(len(heads), _BATCH), 4 + heads.shape[1]), np.uint8)
+    units[:, :4] = list(heads.shape[1].to_bytes(4))
+    for first in range(0, len(heads), _BATCH):
+        some = heads[first : first + _BATCH]
+        units[: len(some), 4:] = some
+        yield packet_of(units[: len(some)].tobytes())
 
 
 def _check_headers(stream: av.VideoStream, heads: Heads, is_key: Flags) -> None:

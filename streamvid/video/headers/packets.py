@@ -40,9 +40,9 @@ class Piece(NamedTuple):
 
     def heads(self, starts: Ints, stops: Ints, width: int) -> Heads:
         """The first bytes of each of these ranges, padded with zeros."""
-        windows = np.ndarray((len(self.data) - width + 1, width), np.uint8, self.data, strides=(1, 1))
-        heads, short = windows[starts], np.flatnonzero(stops - starts < width)
-        heads[short] *= np.arange(width) < (stops - starts)[short, None]
+        windows = np.ndarray(len(self.data) - width + 1, f"V{width}", self.data, strides=(1,))
+        heads = windows[starts].view(np.uint8).reshape(-1, width)
+        heads *= np.tri(width + 1, width, -1, np.uint8).take(stops - starts, 0, mode="clip")
         return heads
 
 
