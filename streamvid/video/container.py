@@ -28,6 +28,7 @@ _STILLS = "jpeg_pipe,png_pipe,mjpeg"
 _UNPROBED = {"skip_frame": "all", "probesize": "32", "fflags": "+noparse+nofillin"}
 _SCAN_READ_BYTES = 1 << 18
 # How a decoder covers up damage depends on what it decoded before. With these options it reports the damage instead.
+# They are not for MPEG-4 with data partitioning, where some damage would then make FFmpeg abort the process.
 STRICT = {"err_detect": "explode", "bug": "0"}
 
 

@@ -37,7 +37,7 @@ class _Pass:
         self._codec = self._decoder.name
         self.thorough = thorough or self._codec not in REFRESHING + SELF_CONTAINED
         self._suspect = suspect  # Whether a decoder that stops at any flaw has stopped.
-        if not self.thorough:
+        if not self.thorough and self._codec != "mpeg4":  # That flags what it covers up, and is not safe to be STRICT.
             # Decoders cover up some damage without a word, and how they do depends on what they decoded before.
             self._decoder.options = {**self._decoder.options, "err_detect": "explode"}
         self._splitter = Splitter(self._codec, self._decoder.extradata or b"")

@@ -118,6 +118,13 @@ def test_an_absurd_count_in_a_container_is_the_videos_fault(tmp_path):
         scan(io.BytesIO(path.read_bytes()))
 
 
+def test_damage_in_partitioned_mpeg4_is_reported_and_ends_no_process(tmp_path):
+    sound = videos.write_numbered(tmp_path / "a.mp4", 3, codec="mpeg4", data_partitioning=1).read_bytes()
+    start, rng = sound.index(b"\0\0\1\xb6") + 8, random.Random(0)
+    tables = [scan(io.BytesIO(sound[:start] + rng.randbytes(6) + sound[start + 6 :])) for _ in range(300)]
+    assert all(len(table) + table.lost == 3 for table in tables) and sum(table.flawed > 0 for table in tables) > 200
+
+
 def test_an_ivf_file_that_states_no_length_is_whole(tmp_path):
     content = videos.write_numbered(tmp_path / "a.ivf", codec="libvpx").read_bytes()
     assert len(scan(io.BytesIO(content[:24] + b"\xff" * 4 + content[28:]))) == 30

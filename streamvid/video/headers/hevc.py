@@ -25,6 +25,7 @@ _BATCH = 128  # Slices that FFmpeg is given at once.
 
 class _Sequence(NamedTuple):
     layers: int
+    height: int
     count_bits: int  # Of slice_pic_order_cnt_lsb.
     sets: list[list[int]]  # Of pictures to keep, as distances in order count.
     long_term_sets: int | None  # None if no picture is kept for long.
@@ -64,7 +65,7 @@ def _sequence(unit: bytes) -> _Sequence:
     _skip_profiles(bits, layers)
     bits.golomb()
     require(bits.golomb(3) < 3 or not bits.fixed(1), "its colour planes are coded apart")
-    bits.skip_golombs(2)
+    _, height = bits.golomb(), bits.golomb()
     bits.skip_golombs(4 * bits.fixed(1) + 2)
     count_bits = bits.golomb(12) + 4
     bits.skip_golombs(3 * (layers if bits.fixed(1) else 1) + 6)
@@ -77,7 +78,7 @@ def _sequence(unit: bytes) -> _Sequence:
     sets: list[list[int]] = []
     for _ in range(bits.golomb(64)):
         sets.append(_kept_set(bits, sets))
-    return _Sequence(layers, count_bits, sets, bits.golomb(32) if bits.fixed(1) else None)
+    return _Sequence(layers, height, count_bits, sets, bits.golomb(32) if bits.fixed(1) else None)
 
 
 def _parameters(record: bytes) -> _Sequence:
@@ -149,7 +150,7 @@ def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: by
     """FFmpeg gives a frame for each picture whose first header it accepts, and whose references it holds."""
     record = stream.codec_context.extradata or b""
     sequence = _parameters(record)
-    width = min(48 + stream.codec_context.height // 32 * 4, MAX_HEAD_BYTES)  # A header may list each row of blocks.
+    width = min(48 + sequence.height // 32 * 4, MAX_HEAD_BYTES)  # A header may list each row of blocks.
     heads, _, leads, _ = nal.read_slices(file, packets, record, _ROLES, width)
     require((heads[:, 2] >= 128) == leads, "a packet is not one picture")
     require((heads[:, 1] > 0) & (heads[:, 1] <= sequence.layers), "it has several layers")

@@ -8,6 +8,7 @@ import av
 import numpy as np
 
 from streamvid.video.bitstream import PLACEHOLDER_BYTES, TIME_CODE, VOP, Splitter, Unit, mpeg4_headers
+from streamvid.video.boxes import read_at
 from streamvid.video.container import STRICT, codec_tag, new_decoder, packet_of
 from streamvid.video.headers.bits import Bits, Columns, Flags, Heads, require
 from streamvid.video.headers.packets import Packets, Piece, pieces
@@ -26,6 +27,7 @@ _MAX_TICKS = 0xFFFF  # Between two references. The decoder holds their distance 
 class _Layer(NamedTuple):
     ticks_per_second: int
     tick_bits: int
+    blocks: int  # In a picture.
 
 
 class _Units(NamedTuple):
@@ -52,7 +54,8 @@ def _layer(headers: bytes) -> _Layer:
     require(bits.fixed(3) == 1, "it is not rectangular")
     rate = bits.fixed(17) >> 1
     tick_bits = max((rate - 1).bit_length(), 1)
-    bits.fixed(tick_bits * bits.fixed(1) + 29)
+    bits.fixed(tick_bits * bits.fixed(1) + 1)
+    across, down = (-(-(bits.fixed(14) >> 1) // 16) for _ in range(2))
     require(bits.fixed(1) == 0, "it is interlaced")
     bits.fixed(1)
     require(rate and not bits.fixed(2 if version == 1 else 3), "it has sprites, or is not 8 bits deep")
@@ -61,7 +64,7 @@ def _layer(headers: bytes) -> _Layer:
             all(bits.fixed(8) for _ in range(64))
     bits.fixed(version != 1)
     require(bits.fixed(3) & 5 == 4 and not bits.fixed(1 if version == 1 else 3), "it uses rare tools")
-    return _Layer(rate, tick_bits)
+    return _Layer(rate, tick_bits, across * down)
 
 
 def _prefix(data: bytes, start: int, stop: int, headers: bytes) -> tuple[int, int, bool]:
@@ -91,11 +94,9 @@ def _check_encoder(headers: bytes, tag: str) -> None:
     require(is_sound and tag.upper() not in ("XVIX", "UMP4"), "an old or unknown encoder made it")
 
 
-def _unpacked(file: BinaryIO, stream: av.VideoStream, packets: Packets) -> Packets:
-    """Undo XviD's packing. An error in a picture costs the B-frame that rides behind it, so those are read through."""
-    decoder = new_decoder("mpeg4", **STRICT, skip_idct="all")  # At a lower resolution, it would flag no flaw.
-    decoder.extradata = stream.codec_context.extradata
-    splitter, units, is_waiting = Splitter("mpeg4", b""), list[Unit](), False
+def _unpacked(file: BinaryIO, packets: Packets) -> tuple[Packets, list[int]]:
+    """Undo XviD's packing. Also gives the numbers of the packets that carry a B-frame behind their own picture."""
+    splitter, units, carriers, is_waiting = Splitter("mpeg4", b""), list[Unit](), [], False
     for piece in pieces(file, packets):
         for start, stop in zip(piece.starts.tolist(), piece.stops.tolist(), strict=True):
             packet = piece.data[start:stop]
@@ -104,12 +105,20 @@ def _unpacked(file: BinaryIO, stream: av.VideoStream, packets: Packets) -> Packe
                 is_usual = is_b_frame and offset < piece.base + start and packet.startswith(VOP)
                 is_waiting = len(packet) > 7 and not packet[4] & 0x40
                 require(is_usual and is_waiting == (len(packet) > PLACEHOLDER_BYTES), "it is packed in a rare way")
-            elif (is_waiting := size < len(packet)) or not units:
-                sound_frames(decoder, packet_of(packet[:size]))
+            elif is_waiting := size < len(packet):
+                carriers.append(len(units))
             units.append(unit)
-    sound_frames(decoder, None)
     offsets, sizes, _ = np.fromiter(chain.from_iterable(units), np.int64).reshape(-1, 3).T
-    return packets._replace(offsets=offsets, sizes=sizes)
+    return packets._replace(offsets=offsets, sizes=sizes), carriers
+
+
+def _check_carriers(file: BinaryIO, extradata: bytes, packets: Packets, carriers: list[int]) -> None:
+    """An error in a picture costs the B-frame that rides behind it, so those pictures are read through."""
+    decoder = new_decoder("mpeg4", **STRICT, skip_idct="all")  # At a lower resolution, it would flag no flaw.
+    decoder.extradata = extradata or None
+    for number in sorted({0, *carriers}):
+        sound_frames(decoder, packet_of(read_at(file, packets.offsets.item(number), packets.sizes.item(number))))
+    sound_frames(decoder, None)
 
 
 def _check_times(layer: _Layer, is_b: Flags, time_codes: Ints, more_seconds: Ints, ticks: Ints) -> None:
@@ -130,9 +139,9 @@ def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: by
     headers, extradata = mpeg4_headers(first), decoder.extradata or b""
     layer = _layer(headers or extradata)
     _check_encoder(extradata + headers, codec_tag(decoder))
-    stored = packets.offsets
+    stored, carriers = packets.offsets, list[int]()
     if _PACKED.search(extradata + headers):
-        packets = _unpacked(file, stream, packets)
+        packets, carriers = _unpacked(file, packets)
     parts = [_units(piece, headers) for piece in pieces(file, packets)]
     units = _Units(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -145,8 +154,8 @@ def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: by
     fields.skip(3 + (kinds == _P))
     quantiser, forward, backward = fields.fixed(5), fields.fixed(3), fields.fixed(3)
     is_valid = (quantiser > 0) & ((forward > 0) | (kinds == _I)) & ((backward > 0) | ~is_b)
-    blocks = -(-decoder.width // 16) * -(-decoder.height // 16)  # The decoder wants half a bit for each.
-    is_valid &= 8 * units.picture_bytes >= 52 + more_seconds + layer.tick_bits + blocks // 2 * ~is_b
+    # The decoder wants half a bit for each block.
+    is_valid &= 8 * units.picture_bytes >= 52 + more_seconds + layer.tick_bits + layer.blocks // 2 * ~is_b
     require(is_valid | ~is_coded, "a picture's header is damaged")
 
     is_key = (kinds == _I) & is_coded
@@ -157,6 +166,8 @@ def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: by
     if is_b.any():
         require(np.cumsum(is_coded & ~is_b)[is_b] > 1, "a B-frame lacks a reference")
         _check_times(layer, is_b, units.seconds, more_seconds, ticks)
+    if carriers:
+        _check_carriers(file, extradata, packets, carriers)
     # A reference is shown when the next one comes, and a B-frame at once.
     shown = np.flatnonzero(is_coded)
     places, references = shown.copy(), np.flatnonzero(~is_b[shown])

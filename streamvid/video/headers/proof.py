@@ -50,8 +50,8 @@ def proven_table(file: BinaryIO) -> FrameTable:
         require(is_known and codec in _CODECS, "its codec or its container is another")
         require(size <= MAX_PACKETS or is_surely_short(stream), "it may have too many frames")
         packets, first = list_packets(file, stream)
-        frame = _first_frame(stream, bytes(first))
         pictures = _CODECS[codec](file, stream, packets, bytes(first))
+        frame = _first_frame(stream, bytes(first))  # Only now is it safe to be STRICT.
         # A decoder that holds back too few pictures drops some, or shows them out of order.
         delays = pictures.shown.argsort(kind="stable").argsort(kind="stable") - np.arange(len(pictures.shown))
         require(delays <= stream.codec_context.reorder_depth, "it is reordered more deeply than it declares")
