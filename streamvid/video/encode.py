@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple
 
 import av
 import numpy as np
@@ -37,7 +37,7 @@ class Cut(NamedTuple):
 
 
 def _sound_encoder() -> av.AudioCodecContext:
-    encoder = cast(av.AudioCodecContext, av.CodecContext.create("mp2", "w"))
+    encoder = av.CodecContext.create("mp2", "w")
     encoder.sample_rate, encoder.layout, encoder.format = _SOUND_RATE, "mono", "s16"
     encoder.bit_rate, encoder.time_base = _SOUND_BITS_PER_SECOND, Fraction(1, _SOUND_RATE)
     return encoder

@@ -49,6 +49,7 @@ class _Pass:
         if stream.container.format.name != "avi":  # It has no way to, and asking is slow.
             self._side_data.append("new_extradata")
         self._steady, self._end = True, 0
+        self._needs_all = False  # Whether frames that nothing refers to have to be decoded too.
         self._fingerprint, self._trial_until = Fingerprints(), SHORT_TRIAL
         self._first: av.VideoFrame | None = None
         self._kind: object = None
@@ -112,6 +113,9 @@ class _Pass:
         picture = frame.pict_type
         if self._codec == "mpeg4":  # Checks the unpacking against FFmpeg's.
             self._addressable = self._units[3 * packet + 2] == (picture == PictureType.B)
+            if picture == PictureType.B and frame.interlaced_frame:
+                self._needs_all = True  # The decoder times all fields by the first B-frame that it meets.
+                self._note_irregularity()
         # The container's flags may be false, where the decoder's come from the bitstream.
         flagged = packet in self._flagged
         if frame.is_corrupt or (flagged and picture == PictureType.I and not frame.key_frame):
@@ -137,6 +141,8 @@ class _Pass:
         if lost and not self.thorough:
             raise _Irregular
         damaged = self._suspect or lost or flawed
+        if damaged or self._needs_all:  # Damage is covered up from whichever frame came last.
+            droppable = np.zeros_like(droppable)
         return described(
             self._file,
             self._stream,
@@ -145,7 +151,7 @@ class _Pass:
             frame_packets=frame_packets,
             offsets=offsets,
             sizes=sizes,
-            droppable=droppable * 0 if damaged else droppable,  # Damage is covered up from whichever frame came last.
+            droppable=droppable,
             entry_packets=_NONE,
             entry_frames=_NONE,
             steady=self._steady and not damaged and not self._splitter.headers_change,

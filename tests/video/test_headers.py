@@ -88,6 +88,12 @@ def test_streams_whose_headers_prove_nothing_are_decoded(tmp_path, name):
     assert not scan(io.BytesIO(path.read_bytes())).from_headers
 
 
+def test_each_b_frame_of_interlaced_mpeg4_is_as_a_player_shows_it(tmp_path):
+    path = videos.write(tmp_path / "a.avi", fading(30), codec="mpeg4", g=10, bf=2, flags="+ilme")
+    table = scan(io.BytesIO(content := path.read_bytes()))
+    assert np.array_equal(np.concatenate([rgb(table, content, [n]) for n in range(30)]), files.played(path))
+
+
 def test_frames_that_an_absurd_aspect_costs_are_not_listed(tmp_path):
     path = videos.write_numbered(tmp_path / "a.mp4", 12, g=6, x264__params="sar=4000/1")
     assert len(scan(io.BytesIO(path.read_bytes()))) == len(files.played(path))
