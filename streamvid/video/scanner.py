@@ -11,7 +11,8 @@ from av.video.frame import PictureType
 
 from streamvid.errors import VideoError
 from streamvid.video.bitstream import Splitter
-from streamvid.video.container import check_length, open_video
+from streamvid.video.boxes import read_at
+from streamvid.video.container import MAX_HEADER_BYTES, check_length, open_video
 from streamvid.video.decode import REFRESHING, SELF_CONTAINED
 from streamvid.video.describing import check_convertible, described
 from streamvid.video.headers import table_from_headers
@@ -19,7 +20,6 @@ from streamvid.video.sequence import Playback
 from streamvid.video.table import FrameTable, Ints, kind_of
 from streamvid.video.trial import SHORT_TRIAL, Entry, Fingerprints, Trial, with_entries
 
-_MAX_HEADER_BYTES = 16  # Containers put a packet's position up to this far before its data.
 _SMALL_BYTES = 1 << 24  # Such a file is scanned in memory, where looking back at each packet costs no read.
 _CHANGE_AT_KEYFRAMES = ("h264", "hevc", "mpeg4")  # In size and tags, and nowhere else.
 _NONE: Ints = np.zeros(0, np.int64)
@@ -37,7 +37,7 @@ class _Pass:
         self._codec = self._decoder.name
         self.thorough = thorough or self._codec not in REFRESHING + SELF_CONTAINED
         self._suspect = suspect  # Whether a decoder that stops at any flaw has stopped.
-        if not self.thorough:
+        if not self.thorough and self._codec != "mpeg4":  # That flags what it covers up, and is not safe to be STRICT.
             # Decoders cover up some damage without a word, and how they do depends on what they decoded before.
             self._decoder.options = {**self._decoder.options, "err_detect": "explode"}
         self._splitter = Splitter(self._codec, self._decoder.extradata or b"")
@@ -49,6 +49,7 @@ class _Pass:
         if stream.container.format.name != "avi":  # It has no way to, and asking is slow.
             self._side_data.append("new_extradata")
         self._steady, self._end = True, 0
+        self._needs_all = False  # Whether frames that nothing refers to have to be decoded too.
         self._fingerprint, self._trial_until = Fingerprints(), SHORT_TRIAL
         self._first: av.VideoFrame | None = None
         self._kind: object = None
@@ -64,12 +65,11 @@ class _Pass:
 
     def _distance_to(self, data: bytes, position: int) -> int:
         """How far behind `position` these bytes lie in the file; negative if they do not."""
-        size = len(data) + _MAX_HEADER_BYTES
+        size = len(data) + MAX_HEADER_BYTES
         if self._content is not None:
             return self._content.find(data, position, position + size) - position
         resume = self._file.tell()
-        self._file.seek(position)
-        distance = self._file.read(size).find(data)
+        distance = read_at(self._file, position, size).find(data)
         self._file.seek(resume)
         return distance
 
@@ -113,6 +113,9 @@ class _Pass:
         picture = frame.pict_type
         if self._codec == "mpeg4":  # Checks the unpacking against FFmpeg's.
             self._addressable = self._units[3 * packet + 2] == (picture == PictureType.B)
+            if picture == PictureType.B and frame.interlaced_frame:
+                self._needs_all = True  # The decoder times all fields by the first B-frame that it meets.
+                self._note_irregularity()
         # The container's flags may be false, where the decoder's come from the bitstream.
         flagged = packet in self._flagged
         if frame.is_corrupt or (flagged and picture == PictureType.I and not frame.key_frame):
@@ -138,6 +141,8 @@ class _Pass:
         if lost and not self.thorough:
             raise _Irregular
         damaged = self._suspect or lost or flawed
+        if damaged or self._needs_all:  # Damage is covered up from whichever frame came last.
+            droppable = np.zeros_like(droppable)
         return described(
             self._file,
             self._stream,
@@ -146,7 +151,7 @@ class _Pass:
             frame_packets=frame_packets,
             offsets=offsets,
             sizes=sizes,
-            droppable=droppable * 0 if damaged else droppable,  # Damage is covered up from whichever frame came last.
+            droppable=droppable,
             entry_packets=_NONE,
             entry_frames=_NONE,
             steady=self._steady and not damaged and not self._splitter.headers_change,

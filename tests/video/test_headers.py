@@ -88,6 +88,12 @@ def test_streams_whose_headers_prove_nothing_are_decoded(tmp_path, name):
     assert not scan(io.BytesIO(path.read_bytes())).from_headers
 
 
+def test_each_b_frame_of_interlaced_mpeg4_is_as_a_player_shows_it(tmp_path):
+    path = videos.write(tmp_path / "a.avi", fading(30), codec="mpeg4", g=10, bf=2, flags="+ilme")
+    table = scan(io.BytesIO(content := path.read_bytes()))
+    assert np.array_equal(np.concatenate([rgb(table, content, [n]) for n in range(30)]), files.played(path))
+
+
 def test_frames_that_an_absurd_aspect_costs_are_not_listed(tmp_path):
     path = videos.write_numbered(tmp_path / "a.mp4", 12, g=6, x264__params="sar=4000/1")
     assert len(scan(io.BytesIO(path.read_bytes()))) == len(files.played(path))
@@ -122,6 +128,34 @@ def test_no_damage_moves_a_frame(tmp_path, name):
             assert np.array_equal(table.pts, true.pts) and not true.lost
             assert not len(true.frame_packets) or np.array_equal(table.frame_packets, true.frame_packets)
     assert 0 < proven < DAMAGES
+
+
+@pytest.mark.parametrize("name", ["baseline.mov", "open.mp4"])
+@pytest.mark.parametrize("place", [-8, -7, -3])
+def test_a_start_code_inside_a_picture_leaves_the_video_to_a_decode(tmp_path, name, place):
+    content = bytearray(videos.write(tmp_path / name, fading(12), **PROVEN[name]).read_bytes())
+    sound = scan(io.BytesIO(content))
+    at = sound.offsets[10] + sound.sizes[10] + place
+    for code, is_proven in (b"\0\0\1", False), (b"\0\0\2", False), (b"\0\0\3", True):
+        content[at : at + 3] = code
+        assert scan(io.BytesIO(content)).from_headers == is_proven
+
+
+def test_a_last_picture_that_is_a_repeat_gives_its_time_to_the_frame_before(tmp_path):
+    path = videos.write_numbered(tmp_path / "a.mp4", 9, codec="mpeg4", bf=1, fps=16, g=20)
+    sound, content = scan(io.BytesIO(path.read_bytes())), bytearray(path.read_bytes())
+    content[sound.offsets[-1] + 5] &= ~0x40  # vop_coded, behind the type, two markers and a time of 1 and 4 bits.
+    table, true = scan(io.BytesIO(content)), scan_by_decoding(io.BytesIO(content))
+    assert len(table) == 8 and np.array_equal(table.pts, true.pts)
+
+
+def test_a_repeat_that_costs_a_packed_b_frame_is_counted(real_data, tmp_path):
+    source, path = real_data / "ucf101/BalanceBeam/v_BalanceBeam_g01_c01.avi", tmp_path / "a.avi"
+    content = bytearray(source.read_bytes())
+    sound = scan(io.BytesIO(content))
+    content[sound.offsets[17] + 5 : sound.offsets[17] + 9] = bytes.fromhex("5c39443f")
+    path.write_bytes(content)
+    assert len(scan(io.BytesIO(content))) == len(files.played(path)) == len(sound) - 2
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The pictures of HEVC, by the headers of their first slices (ITU-T H.265, 7.3, 8.3.1 and 8.3.2)."""
 
+from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 import av
@@ -19,11 +20,12 @@ _ROLES[[2 * kind for kind in (*range(10), *_IDRS, _CRA)]] = nal.SLICE
 _ROLES[[2 * kind for kind in (35, 38, 39, 40, 62)]] = nal.NOTE
 _ROLES[[2 * kind for kind in (32, _SPS, _PPS)]] = nal.PARAMETERS
 _MAX_KEPT, _SET_BYTES = 16, 32  # A header has named the pictures to keep within so many bytes.
-_BATCH = 64  # Slices that FFmpeg is given at once.
+_BATCH = 128  # Slices that FFmpeg is given at once.
 
 
 class _Sequence(NamedTuple):
     layers: int
+    height: int
     count_bits: int  # Of slice_pic_order_cnt_lsb.
     sets: list[list[int]]  # Of pictures to keep, as distances in order count.
     long_term_sets: int | None  # None if no picture is kept for long.
@@ -63,7 +65,7 @@ def _sequence(unit: bytes) -> _Sequence:
     _skip_profiles(bits, layers)
     bits.golomb()
     require(bits.golomb(3) < 3 or not bits.fixed(1), "its colour planes are coded apart")
-    bits.skip_golombs(2)
+    _, height = bits.golomb(), bits.golomb()
     bits.skip_golombs(4 * bits.fixed(1) + 2)
     count_bits = bits.golomb(12) + 4
     bits.skip_golombs(3 * (layers if bits.fixed(1) else 1) + 6)
@@ -76,7 +78,7 @@ def _sequence(unit: bytes) -> _Sequence:
     sets: list[list[int]] = []
     for _ in range(bits.golomb(64)):
         sets.append(_kept_set(bits, sets))
-    return _Sequence(layers, count_bits, sets, bits.golomb(32) if bits.fixed(1) else None)
+    return _Sequence(layers, height, count_bits, sets, bits.golomb(32) if bits.fixed(1) else None)
 
 
 def _parameters(record: bytes) -> _Sequence:
@@ -119,11 +121,14 @@ def _kept(fields: Columns, sequence: _Sequence, has_set: Flags) -> Ints:
     return kept
 
 
-def _as_packets(heads: Heads) -> list[av.Packet]:
+def _as_packets(heads: Heads) -> Iterator[av.Packet]:
     """Slices that are cut off behind their heads, many to a packet."""
-    units = np.empty((len(heads), 4 + heads.shape[1]), np.uint8)
-    units[:, :4], units[:, 4:] = list(heads.shape[1].to_bytes(4)), heads
-    return [packet_of(units[first : first + _BATCH].tobytes()) for first in range(0, len(units), _BATCH)]
+    units = np.empty((min(len(heads), _BATCH), 4 + heads.shape[1]), np.uint8)
+    units[:, :4] = list(heads.shape[1].to_bytes(4))
+    for first in range(0, len(heads), _BATCH):
+        some = heads[first : first + _BATCH]
+        units[: len(some), 4:] = some
+        yield packet_of(units[: len(some)].tobytes())
 
 
 def _check_headers(stream: av.VideoStream, heads: Heads, is_key: Flags) -> None:
@@ -145,7 +150,7 @@ def pictures(file: BinaryIO, stream: av.VideoStream, packets: Packets, first: by
     """FFmpeg gives a frame for each picture whose first header it accepts, and whose references it holds."""
     record = stream.codec_context.extradata or b""
     sequence = _parameters(record)
-    width = min(48 + stream.codec_context.height // 32 * 4, MAX_HEAD_BYTES)  # A header may list each row of blocks.
+    width = min(48 + sequence.height // 32 * 4, MAX_HEAD_BYTES)  # A header may list each row of blocks.
     heads, _, leads, _ = nal.read_slices(file, packets, record, _ROLES, width)
     require((heads[:, 2] >= 128) == leads, "a packet is not one picture")
     require((heads[:, 1] > 0) & (heads[:, 1] <= sequence.layers), "it has several layers")
