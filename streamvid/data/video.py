@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -9,12 +10,15 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from streamvid.data.cursor import Cursor
 from streamvid.data.dataset import Dataset
 from streamvid.data.job import Job, Take, require_small_enough
 from streamvid.data.values import as_indices
 from streamvid.data.videos import open_named
 from streamvid.errors import InputIndexError, InputTypeError, naming, require_type
 from streamvid.sampling import Size, View, checked_size
+
+_FRAMES_AT_ONCE = 8
 
 
 class Video:
@@ -90,7 +94,7 @@ class Video:
         return chosen.astype(np.int64) % len(self) + self.first_frame
 
     def read(self, numbers: ArrayLike | slice = slice(None), *, size: Size | None = None) -> Tensor:
-        """uint8 RGB frames (T, 3, H, W).
+        """uint8 RGB frames (T, 3, H, W). Reads that move forward go on with one decode.
 
         Args:
             numbers: Which, in any order and with repeats. Negative ones count from the end. The default is all.
@@ -98,16 +102,29 @@ class Video:
 
         Raises:
             InputIndexError: A number is out of range.
+
+        Example:
+            >>> sv.Dataset("shards")[0].read(range(0, 6, 2)).shape
+            torch.Size([3, 3, 48, 64])
         """
         table, size = self._table, None if size is None else checked_size(size)
         view = View.whole(table.upright_size, size, table.upright_aspect)
         take = Take(self._numbers(numbers), view, view)
+        open_file, tone_map = functools.partial(self._file.opened_again, self._location), self._data.tone_map
+        # It is taken away meanwhile, so that no two threads share it.
+        cursor = vars(self).pop("_cursor", None) or Cursor(open_file, table, tone_map=tone_map)
         with naming(self._location):
             require_small_enough(take.nbytes)
             pixels = np.empty(take.shape, np.uint8)
-            file = self._file.opened_again(self._location)
-            Job(file, table, {"": [take]}, tone_map=self._data.tone_map).prefetched().fill({"": pixels})
+            if len(pixels) and not cursor.draw(take.numbers.tolist(), view, pixels):
+                Job(open_file(), table, {"": [take]}, tone_map=tone_map).prefetched().fill({"": pixels})
+        self._cursor = cursor
         return torch.from_numpy(pixels)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        """Each frame in turn, (3, H, W)."""
+        for start in range(0, len(self), _FRAMES_AT_ONCE):
+            yield from self.read(slice(start, start + _FRAMES_AT_ONCE))
 
     def __getitem__(self, numbers: Any) -> Tensor:
         """As `read`. One number gives one frame, (3, H, W)."""

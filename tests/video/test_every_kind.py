@@ -105,6 +105,10 @@ def test_every_frame_alone_is_the_sequential_one_and_resizing_keeps_count_times_
             for name, (frames, numbers, _) in loaded(data, sampler).items():
                 if not np.array_equal(frames, truth[name][numbers]):
                     wrong.add((name, "pixels"))
+        for video in data:
+            forward = [video[n] for n in range(0, FRAMES, 2)], list(video)
+            if not all(map(np.array_equal, forward, (truth[video.path][::2], truth[video.path]))):
+                wrong.add((video.path, "read forward"))
     small = loaded(sv.Dataset(tmp_path / "small"), sv.EveryFrame(), size=(12, 16))
     for name, (frames, _, times) in loaded(data, sv.EveryFrame(), size=(12, 16)).items():
         times = times - times[0]
