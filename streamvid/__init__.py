@@ -1,4 +1,14 @@
-"""Stream video datasets from WebDataset shards, and derive motion features batch by batch."""
+"""Stream video datasets from WebDataset shards, and derive motion features batch by batch.
+
+A `Dataset` is a table of videos, from a folder or from shards. A `Loader` draws batches of clips from it, by a sampler
+such as `Clip`. `transforms` has what changes them or is derived from them, and `ops` the same on plain tensors. `Video`
+reads one video by frame number.
+
+Example:
+    >>> loader = sv.Loader(sv.Dataset("videos"), sv.Clip(4), batch_size=2, size=(32, 32), shuffle=True, workers=0)
+    >>> next(iter(loader))["rgb"].shape
+    torch.Size([2, 4, 3, 32, 32])
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

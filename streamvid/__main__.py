@@ -13,7 +13,10 @@ def _doctor(options: argparse.Namespace) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = cli.Parser.of("streamvid", "Tools of the streamvid library.")
+    parser = cli.Parser.of(
+        "streamvid",
+        "Check streamvid. Its other commands are streamvid-shards, -train, -evaluate, -predict and -extract.",
+    )
     purpose = "check the installation and, given shards, find what limits loading"
     doctor = parser.add_subparsers(required=True, metavar="COMMAND").add_parser(
         "doctor", help=purpose, description=f"{purpose.capitalize()}."

@@ -1,5 +1,7 @@
 """Several datasets as one."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 

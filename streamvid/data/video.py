@@ -1,5 +1,7 @@
 """One video, read by frame number."""
 
+from __future__ import annotations
+
 import functools
 import os
 from collections.abc import Iterator
@@ -17,6 +19,8 @@ from streamvid.data.values import as_indices
 from streamvid.data.videos import open_named
 from streamvid.errors import InputIndexError, InputTypeError, naming, require_type
 from streamvid.sampling import Size, View, checked_size
+from streamvid.shards import Location
+from streamvid.storage import Storage
 
 _FRAMES_AT_ONCE = 8
 
@@ -27,7 +31,7 @@ class Video:
     A row that is a span counts from its own first frame, which is frame `first_frame` of the whole video.
 
     Args:
-        path: Any video that FFmpeg plays.
+        path: Of any video that FFmpeg plays, or that file's bytes.
         tone_map: Whether HDR is tone-mapped to BT.709. If not, `read` gives the stored values.
 
     Attributes:
@@ -46,37 +50,43 @@ class Video:
         torch.Size([2, 3, 24, 32])
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, tone_map: bool = True) -> None:
-        require_type(str | os.PathLike, "the path of a video", path=path)
-        data = Dataset.of_files([path])
-        data.tone_map = tone_map
-        self._open(data, 0)
+    def __init__(self, path: str | os.PathLike[str] | bytes, *, tone_map: bool = True) -> None:
+        require_type(str | os.PathLike | bytes, "the path of a video, or its bytes", path=path)
+        if isinstance(path, bytes):
+            location = Location(Storage().in_memory("The given bytes", path), "video", 0, len(path))
+        else:
+            location = Dataset.of_files([path]).location(0)
+        self._open(location, slice(0, None), tone_map, None)
 
     @classmethod
     def of_row(cls, data: Dataset, row: int) -> Self:
+        return cls._opened(data.location(row), data.span(row), data.tone_map, (data, row))
+
+    @classmethod
+    def _opened(cls, *arguments: Any) -> Self:
         video = cls.__new__(cls)
-        video._open(data, row)
+        video._open(*arguments)
         return video
 
-    def _open(self, data: Dataset, row: int) -> None:
-        self._data, self._row, self._location, span = data, row, data.location(row), data.span(row)
-        self._file, self._table = open_named(self._location)
-        self.path, self.first_frame, (self.height, self.width) = (
-            self._location.source,
-            span.start,
-            self._table.upright_size,
-        )
+    def _open(self, location: Location, span: slice, tone_map: bool, row: tuple[Dataset, int] | None) -> None:
+        self._location, self._span, self._tone_map, self._row = location, span, tone_map, row
+        self._file, self._table = open_named(location)
+        self.path, self.first_frame = location.source, span.start
+        self.height, self.width = self._table.upright_size
         self.timestamps: NDArray[np.float64] = self._table.seconds[span].copy()
         self.seconds = self._table.start_of(span.start + len(self)) - self._table.start_of(span.start)
         self.fps = len(self) / self.seconds if self.seconds else 0.0
-        self.labels = {name: int(column[row]) for name, column in data.labels.items()}
+        self.labels = {name: int(column[row[1]]) for name, column in row[0].labels.items()} if row else {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.of_row, (self._data, self._row)
+        return self._opened, (self._location, self._span, self._tone_map, self._row)
 
     @functools.cached_property
     def fields(self) -> dict[str, Any]:
-        return {name: values[0] for name, values in self._data.row_fields.read(np.array([self._row])).items()}
+        if self._row is None:
+            return {}
+        data, row = self._row
+        return {name: values[0] for name, values in data.row_fields.read(np.array([row])).items()}
 
     def __len__(self) -> int:
         return len(self.timestamps)
@@ -110,7 +120,7 @@ class Video:
         table, size = self._table, None if size is None else checked_size(size)
         view = View.whole(table.upright_size, size, table.upright_aspect)
         take = Take(self._numbers(numbers), view, view)
-        open_file, tone_map = functools.partial(self._file.opened_again, self._location), self._data.tone_map
+        open_file, tone_map = functools.partial(self._file.opened_again, self._location), self._tone_map
         # It is taken away meanwhile, so that no two threads share it.
         cursor = vars(self).pop("_cursor", None) or Cursor(open_file, table, tone_map=tone_map)
         with naming(self._location):

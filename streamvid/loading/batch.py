@@ -66,7 +66,8 @@ class Batch:
         if isinstance(name, str) and name == "labels" and self.labels:
             targets = {label: known.where(self.valid & (known >= 0), IGNORED) for label, known in self.labels.items()}
             return targets if len(targets) > 1 else targets.popitem()[1]
-        raise InputKeyError(f"The batch has no output {name!r}. Its outputs: {', '.join(self.outputs)}.")
+        fault = f"has no output {name!r}" if isinstance(name, str) else "is no tuple, and is read as batch[name]"
+        raise InputKeyError(f"The batch {fault}. Its outputs: {', '.join(self.outputs)}. Class numbers are in .labels.")
 
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401

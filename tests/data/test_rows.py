@@ -172,3 +172,11 @@ def test_a_video_reads_the_frames_of_a_sequential_decode(tmp_path, dataset_of, n
         assert video.read([]).shape == (0, 3, *expected.shape[2:])
     window = dataset_of(path).windows(10)[2]
     assert (len(window), window.first_frame) == (10, 20) and torch.equal(window.read(), expected[20:30])
+
+
+def test_a_video_opens_from_its_bytes(tmp_path):
+    path = videos.write_numbered(tmp_path / "a.mp4", 5)
+    video = pickle.loads(pickle.dumps(sv.Video(path.read_bytes())))
+    assert np.array_equal(video.read(), videos.decode_all(path)) and not video.fields and not video.labels
+    with pytest.raises(sv.VideoError, match="The given bytes"):
+        sv.Video(b"no video")
