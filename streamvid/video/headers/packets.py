@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamvid.video.boxes import boxes, find, mp4_track, read_at
-from streamvid.video.container import MAX_PACKETS
+from streamvid.video.container import MAX_HEADER_BYTES, MAX_PACKETS
 from streamvid.video.ending import whole_packets
 from streamvid.video.headers.bits import Flags, Heads, Unproven, require
 from streamvid.video.holes import Gaps
@@ -18,7 +18,6 @@ from streamvid.video.table import Ints, steps_of
 
 MAX_HEAD_BYTES = 1 << 10
 _PIECE_BYTES = 1 << 21
-_MAX_BLOCK_HEADER_BYTES = 16
 _EMPTY_EDIT = struct.pack(">i", -1)
 
 
@@ -41,9 +40,9 @@ class Piece(NamedTuple):
 
     def heads(self, starts: Ints, stops: Ints, width: int) -> Heads:
         """The first bytes of each of these ranges, padded with zeros."""
-        windows = np.ndarray((len(self.data) - width + 1, width), np.uint8, self.data, strides=(1, 1))
-        heads, short = windows[starts], np.flatnonzero(stops - starts < width)
-        heads[short] *= np.arange(width) < (stops - starts)[short, None]
+        windows = np.ndarray(len(self.data) - width + 1, f"V{width}", self.data, strides=(1,))
+        heads = windows[starts].view(np.uint8).reshape(-1, width)
+        heads *= np.tri(width + 1, width, -1, np.uint8).take(stops - starts, 0, mode="clip")
         return heads
 
 
@@ -115,14 +114,20 @@ def _sample_table(file: BinaryIO, stream: av.VideoStream, first: av.Packet) -> P
 def _demuxed(file: BinaryIO, stream: av.VideoStream, first: av.Packet, rest: Iterator[av.Packet]) -> Packets:
     name, rows = stream.container.format.name, list[Any]()
     is_avi = name == "avi"
+    # A stray byte before a picture, as in a laced block, would pass for the first of its start code.
+    may_stray = name.startswith("matroska") and stream.codec_context.name == "mpeg4"
     for packet in chain([first], islice(rest, MAX_PACKETS)):
         is_key = packet.is_keyframe
         if packet.is_corrupt or (is_key and packet.has_sidedata("new_extradata")):
             raise Unproven("the demuxer has more to say than bytes")
+        if may_stray:
+            require(bytes(packet).startswith(b"\0\0\1"), "a packet is not a picture")
         rows += packet.pos, packet.size, packet.dts if is_avi else packet.pts, is_key, packet.is_discard
     require(len(rows) <= 5 * MAX_PACKETS, "it has too many frames")
-    require(None not in rows, "a packet has no place or no time")
-    offsets, sizes, stamps, flagged, hidden = np.array(rows, np.int64).reshape(-1, 5).T
+    try:
+        offsets, sizes, stamps, flagged, hidden = np.fromiter(rows, np.int64, len(rows)).reshape(-1, 5).T
+    except TypeError:
+        raise Unproven("a packet has no place or no time") from None
     # A demuxer passes over damage in silence.
     if is_avi:
         entries = stream.index_entries
@@ -130,11 +135,11 @@ def _demuxed(file: BinaryIO, stream: av.VideoStream, first: av.Packet, rest: Ite
         require(is_whole, "the index lists other packets")
     elif name.startswith("matroska"):
         gaps = Gaps(file, name)
-        gaps.times.extend(np.sort(stamps).tolist())
-        gaps.positions.extend(offsets.tolist())
+        gaps.times.frombytes(np.sort(stamps).tobytes())
+        gaps.positions.frombytes(offsets.tobytes())
         require(not gaps.lost(), "packets are lost")
         # Its positions are those of blocks. A packet that lies otherwise in its block fails the codec's checks.
-        offsets = offsets + read_at(file, offsets.item(0), first.size + _MAX_BLOCK_HEADER_BYTES).find(bytes(first))
+        offsets = offsets + read_at(file, offsets.item(0), first.size + MAX_HEADER_BYTES).find(bytes(first))
     return Packets(offsets, sizes, stamps, flagged > 0, hidden > 0)
 
 
