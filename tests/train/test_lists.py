@@ -81,7 +81,7 @@ def test_the_classes_and_what_is_left_out_are_named(shards, data, backbone, tmp_
     options = ["--recipe", "finetune", "--backbone", backbone, "--max-steps", 1, "--out", tmp_path / "run"]
     assert "only one class, 'a'" in fails(run.main, *listed(rows[:2] + rows[3:]), *options)
     assert (
-        "Training videos by class: a (2), b (1). No training video: c. Not used in this run: test (2), extra (1). "
+        "Training videos by class: a (2), b (1). No training video: c. Not used in this run: extra (1), test (2). "
         "Columns taken as fields, not as labels: activity.\n"
     ) in succeeds(run.main, *listed(rows), *options)
     assert "no training video (class): c\n" in succeeds(evaluate.main, tmp_path / "run", *listed(rows))
