@@ -59,7 +59,7 @@ class Loader:
         rank, world_size: This process's share of each step. They default to torch.distributed's.
         on_error: "raise", or "replace" to put another sample, with `valid` false, in the place of a bad one.
         error_budget: The replacements that one epoch may have on each rank.
-        prefetch_bytes: The most memory that workers share frames in, down to two samples for each.
+        prefetch_bytes: The most memory that workers share frames in, down to two samples for each (four on CUDA).
         start_method: "fork", "spawn" or "forkserver". The default is fork on Linux.
         decoder: "cpu", or "nvdec" to decode on the GPU, in this process.
 
