@@ -100,7 +100,8 @@ def test_a_gap_in_the_sound_stays_one_after_resizing(tmp_path, name):
         windows = sv.Dataset(source).windows(25)
         batch = heard(windows, sv.Clip(15))
         assert batch["sound.ok"].tolist() == [False, False, True, True, False, False, True, True]
-        assert_in_step(heard(windows.select([2, 3, 6, 7]), sv.Clip(15)))
+        # FFmpeg 8 stores a late start in MP4 in whole milliseconds, once for the source and once for the copy.
+        assert_in_step(heard(windows.select([2, 3, 6, 7]), sv.Clip(15)), milliseconds=2)
 
 
 @pytest.mark.parametrize("codec", ["aac", "mp2", "libopus"])
