@@ -49,6 +49,7 @@ ON_ONE_CORE: list[Suite] = [
     sources.foreign,
     first_use.first_epoch,
     first_use.first_clip,
+    first_use.frame_by_frame,
 ]
 ON_ONE_CORE += [augmentation.recipe, augmentation.augmentations]
 ON_ONE_CORE += [flow.flow_sizes, flow.flow_errors, scores.scores, scores.score_errors]

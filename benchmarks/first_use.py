@@ -6,8 +6,9 @@ import os
 import tarfile
 import tempfile
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import av
@@ -96,3 +97,25 @@ def first_clip(inputs: Inputs) -> Iterator[Row]:
         with mock.patch.dict(os.environ, XDG_CACHE_HOME=str(inputs.scratch / "cache")):
             row = _first_clips(f"{codec} in {ending.upper()}", path)
         yield row
+
+
+def frame_by_frame(inputs: Inputs) -> Iterator[Row]:
+    """Frames per second at full size, opening included."""
+    if "torchcodec" not in decoders.available():
+        return
+    from torchcodec.decoders import VideoDecoder
+
+    paths = sorted(inputs.h264_folder.glob("*.mp4"))[:4]
+    ways: dict[str, Callable[[Any], Iterable[object]]] = {
+        "`for frame in video`": iter,
+        "`video[n]` for each n": lambda video: map(video.__getitem__, range(len(video))),
+        "`video[n]` for every 17th n, backward": lambda video: map(video.__getitem__, range(len(video))[::-17]),
+    }
+
+    def count(way: Callable[[Any], Iterable[object]], opener: Any) -> int:
+        return sum(1 for path in paths for _ in way(opener(path)))
+
+    for name, way in ways.items():
+        works = {"ours": functools.partial(count, way, sv.Video), "theirs": functools.partial(count, way, VideoDecoder)}
+        rates = race({who: (work(), work) for who, work in works.items()}, 3)
+        yield Row(f"Frames of H.264, {name}", rates["ours"], "torchcodec", rates["theirs"])
