@@ -22,6 +22,7 @@ from streamvid.labels import (
     is_number,
     is_of_a_clip,
     is_video,
+    kind_of,
     mistyped_split,
     parse_span,
     path_rows,
@@ -155,11 +156,11 @@ def _holds_classes(cells: list[str]) -> bool:
 
 
 def _class_column(table: Table, labels: Collection[str]) -> int | None:
-    """As `pack` chooses it. Beside labels such as verb and noun, a name such as `action` is not enough."""
+    """As `pack` chooses it. A name such as `action` may be a field's, and so replaces no label."""
     for name in COLUMN_NAMES["label"]:
         if (column := table.place_of([name])) is not None and _holds_classes(cells := table.cells(column)):
-            is_free = name not in labels and ("class" in labels or not labels) and not _holds_splits(cells)
-            if could_hold_labels(name, cells) and (says_label(name) or is_free):
+            is_free = not labels and kind_of(cells) == "classes" and not _holds_splits(cells)
+            if could_hold_labels(name, cells) if says_label(name) else is_free:
                 return column
     return None
 
@@ -194,6 +195,7 @@ def read_annotations(
     labelled = {name: c for name, c in columns.items() if c is not None and _holds_classes(table.cells(c))}
     used: set[int | None] = {path, *labelled.values()}
     seconds, splits = _seconds(table, used), _splits(table, used, split_names)
+    used -= {c for name, c in labelled.items() if table.names[c] not in ("label", column_name(name))}  # Fields too.
     free = [column for column in range(len(table.header)) if column not in used and field_name(table, column)]
     names = [f"list_{name}" if (name := field_name(table, column)) in _FACTS else name for column in free]
     for name, count in Counter(names).items():

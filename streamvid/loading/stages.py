@@ -25,7 +25,7 @@ from streamvid.sampling import Sampler, Size
 from streamvid.sampling.seeding import digest
 from streamvid.shards import Location, members
 from streamvid.shards.fields import fields_of
-from streamvid.shards.foreign_labels import class_number, class_text
+from streamvid.shards.foreign_labels import class_number, class_text, said_in_json
 from streamvid.shards.index import NO_LABEL
 from streamvid.storage import Storage
 
@@ -101,7 +101,7 @@ class Stages:
 
     `shuffle` makes the choice of frames random; the order of samples is the pipeline's. A stream has no frame
     tables, so each video's is made when it is first seen, and is kept in the cache of `storage`.
-    `classes` lists the class names in order, for `.cls` fields that hold a name. Samples with no video are left out,
+    `classes` lists the class names in order, for labels that are names. Samples with no video are left out,
     with a warning.
 
     Raises:
@@ -154,10 +154,16 @@ class Stages:
             yield sample | {"frames": group}
 
     def _labels(self, sample: Sample) -> dict[str, int]:
-        """From a sample's `.cls`, or from the JSON of one that streamvid packed."""
-        if "cls" not in sample:
-            return _own_labels(sample) or {}
-        text = class_text(field if isinstance(field := sample["cls"], bytes) else str(field).encode())
+        """From a sample's `.cls`, or else from its JSON."""
+        if "cls" in sample:
+            text = class_text(field if isinstance(field := sample["cls"], bytes) else str(field).encode())
+        elif (own := _own_labels(sample)) is not None:
+            return own
+        else:
+            record = sample.get("json")
+            encoded = record if isinstance(record, bytes) else json.dumps(record, default=repr, skipkeys=True).encode()
+            if not (text := said_in_json(encoded)[0] or ""):
+                return {}
         number = self._numbers.get(text, class_number(text))
         if text and number == NO_LABEL:
             if self._numbers:

@@ -142,3 +142,12 @@ def test_copies_in_plain_folders_are_named_without_advice_about_packing(lay, tmp
     val, trained_on = sv.Dataset("f", "val"), np.unique(sv.Dataset("f", "train").contents)
     text = census.overlap(val, census.seen_rows(val, trained_on), trained_on)
     assert "1 of the 2 videos" in text and "val/cat/c.mp4" in text and "pack" not in text and "Spans" not in text
+
+
+def test_a_column_that_may_be_a_field_stays_one_and_replaces_no_label(lay, listed):
+    lay("v/cat/a v/dog/b flat/a flat/b")
+    file = listed("a.mp4,y\nb.mp4,x\n", header="path,category")
+    labelled, unlabelled = sv.Dataset("v").annotate(file), sv.Dataset("flat").annotate(file)
+    assert names(labelled) == ["cat", "dog"] and names(unlabelled) == ["y", "x"]
+    assert labelled.column("category").tolist() == unlabelled.column("category").tolist() == ["y", "x"]
+    assert not sv.Dataset("flat").annotate(listed("a.mp4,35\nb.mp4,61\n", header="path,target")).classes

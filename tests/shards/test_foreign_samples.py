@@ -190,6 +190,13 @@ def staged(path, **options):
     return batch
 
 
+def test_stages_and_a_dataset_take_the_same_label_from_json(clips, tmp_path):
+    video = next(clips.glob("*/*")).read_bytes()
+    stored = [("a.mp4", video), ("a.json", b'{"label": 2}'), ("b.mp4", video), ("b.json", b'{"class": 0}')]
+    path = write_tar(tmp_path / "0.tar", stored)
+    assert staged(path).labels["class"].tolist() == sv.Dataset(path).labels["class"].tolist() == [2, 0]
+
+
 def test_stages_take_whatever_the_writer_makes(clips, tmp_path):
     with sv.ShardWriter(tmp_path / "ours", classes=["a", "b"]) as writer:
         for source in None, "clip.bin", "clip":
