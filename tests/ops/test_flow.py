@@ -61,7 +61,7 @@ def test_a_change_of_light_is_not_motion(size, lighting):
     assert error(ops.tvl1(first, lit(second, lighting)), 3, -2) < 0.1
 
 
-@pytest.mark.parametrize("size", [(150, 200), (240, 320)])
+@pytest.mark.parametrize("size", [(112, 112), (150, 200), (240, 320)])
 def test_shade_on_a_smooth_picture_is_not_motion(size):
     flow = ops.tvl1(*shaded(size))
     assert error(flow, 0, 0) < 0.15

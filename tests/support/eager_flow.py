@@ -133,7 +133,7 @@ def tvl1(first: Tensor, second: Tensor, *, warps: int = 1, iterations: int = 18)
         lambda_, filtered = 0.3 if coarsest or depth > 1 else 0.5, not coarse or depth <= 2
         rival, steps = u * (not coarsest), iterations * (2 if coarsest or depth else 1)
         u, exposure = _refine(pair, u, exposure, (count, steps, lambda_), fits=coarse, filtered=filtered)
-        if not filtered and min(first.shape[2:]) >= 144:
+        if not filtered:
             rival = _refine(pair, rival, exposure, (2, iterations, lambda_), fits=False, filtered=True)[0]
             u = rival.where(_roughness(pair, rival, exposure) + 0.01 < 0.9 * _roughness(pair, u, exposure), u)
         if coarse and depth:

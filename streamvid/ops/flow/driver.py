@@ -24,7 +24,6 @@ _FINE_SIDE = 64
 # them, from no shift, and wins if it matches the details better.
 _FILTERED_DEPTH = 2
 _RIVAL_WARPS, _CHOICE = 2, Choice(share=0.9, floor=0.01)
-_RIVAL_SIDE = 144  # On smaller frames it costs most and mends least.
 _RADIUS = 3
 _OUTLIER = 6.0  # Grey levels.
 _FLAT = 0.5  # Likewise.
@@ -75,8 +74,7 @@ def _solve(kernels: ModuleType, first: Tensor, second: Tensor, out: Tensor, sett
         steps = float(weight * settings.lambda_ * settings.theta), float(settings.theta), float(settings.tau)
         lighting = _OUTLIER if coarse else 0.0, 0 if coarse and depth > _FILTERED_DEPTH else _RADIUS
         level = Level(*work, *lighting, *steps)
-        has_rival = not level.radius and min(first.shape[2:]) >= _RIVAL_SIDE
-        rival = flow * (0.0 if coarsest else 1.0) if has_rival else None  # A copy, on either device.
+        rival = None if level.radius else flow * (0.0 if coarsest else 1.0)  # A copy, on either device.
         flow = kernels.refine(pairs, flow, exposure, level)
         if rival is not None:
             brief = Level(_RIVAL_WARPS, int(settings.iterations), 0.0, _RADIUS, *steps)
