@@ -61,10 +61,10 @@ def test_a_change_of_light_is_not_motion(size, lighting):
     assert error(ops.tvl1(first, lit(second, lighting)), 3, -2) < 0.1
 
 
-@pytest.mark.parametrize(("size", "allowed"), [((112, 112), 0.25), ((150, 200), 0.15), ((240, 320), 0.15)])
-def test_shade_on_a_smooth_picture_is_not_motion(size, allowed):
+@pytest.mark.parametrize("size", [(100, 150), (150, 200), (240, 320)])
+def test_shade_on_a_smooth_picture_is_not_motion(size):
     flow = ops.tvl1(*shaded(size))
-    assert error(flow, 0, 0) < allowed  # In a small frame the shade is steeper.
+    assert error(flow, 0, 0) < 0.15
     assert (flow - eager_flow.tvl1(*shaded(size))).abs().mean() < 1e-3
 
 
