@@ -94,6 +94,7 @@ class Decoder:
         if self._threads is not None:
             self._threads.shutdown(wait=False, cancel_futures=True)
         self._threads, self._fetching, self.blocks = None, {}, Blocks()
+        self._listeners.clear()
 
     def open(self, run: list[Item]) -> list[Work]:
         """Choose the frames and views of some samples of one video."""

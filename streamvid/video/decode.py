@@ -117,6 +117,8 @@ def _trusted(
             raise _Surprise
         for frame in frames or ():
             if frame.pts in awaited:
+                if table.codec == "mpeg4" and frame.interlaced_frame and table.droppable[frame.pts]:
+                    raise _Surprise  # Such B-frames depend on each other, which some stored tables do not say.
                 awaited.remove(frame.pts)
                 yield frame
         if not awaited:

@@ -94,6 +94,14 @@ def test_each_b_frame_of_interlaced_mpeg4_is_as_a_player_shows_it(tmp_path):
     assert np.array_equal(np.concatenate([rgb(table, content, [n]) for n in range(30)]), files.played(path))
 
 
+def test_so_is_each_from_a_stored_table_that_would_drop_them(tmp_path):
+    path = videos.write(tmp_path / "a.avi", fading(30), codec="mpeg4", g=10, bf=2, flags="+ilme")
+    table = scan(io.BytesIO(content := path.read_bytes()))
+    shown_as = np.argsort(table.frame_packets)
+    table = dataclasses.replace(table, droppable=(shown_as < np.maximum.accumulate(shown_as)).astype(np.int64))
+    assert np.array_equal(np.concatenate([rgb(table, content, [n]) for n in range(30)]), files.played(path))
+
+
 def test_frames_that_an_absurd_aspect_costs_are_not_listed(tmp_path):
     path = videos.write_numbered(tmp_path / "a.mp4", 12, g=6, x264__params="sar=4000/1")
     assert len(scan(io.BytesIO(path.read_bytes()))) == len(files.played(path))
