@@ -40,9 +40,8 @@ def _stages(work: Any, device: torch.device) -> str:
         for e in profile.key_averages()
         if e.device_type.name == device.type.upper()
     }
-    return ", ".join(
-        f"{name} {spent[name] / 1e3:.2f} ms" for name in sorted(spent, key=spent.__getitem__, reverse=True)[:3]
-    )
+    longest = sorted(spent, key=spent.__getitem__, reverse=True)[:3]
+    return ", ".join(f"{name} {spent[name] / 1e3:.2f} ms" for name in longest if spent[name] >= 5)  # Microseconds.
 
 
 def _rows(

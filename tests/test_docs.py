@@ -63,6 +63,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_the_benchmark_tables_are_the_saved_results():
-    page = (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("name", ["benchmarks.md", "gpu.md"])
+def test_the_benchmark_tables_are_the_saved_results(name):
+    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
     assert "| Work |" in page and report.with_tables(page, report.load(ROOT / "benchmarks/results.json")) == page
